@@ -1,0 +1,1 @@
+"""Fast log Expected Improvement with proved error bounds."""

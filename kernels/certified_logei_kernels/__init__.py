@@ -1,0 +1,1 @@
+"""The floating-point programs that run, written once for every back end."""
