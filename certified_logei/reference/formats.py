@@ -19,7 +19,7 @@ class Format:
 
     @property
     def largest(self) -> arb:
-        return arb(((1 << self.precision) - 1, 4 - self.least_exponent - 2 * self.precision))
+        return arb(((1 << self.precision) - 1, 3 - self.least_exponent - 2 * self.precision))
 
     @property
     def infinity_word(self) -> int:
