@@ -104,8 +104,8 @@ def errors(
 
     Examples
     --------
-    >>> [round(e, 2) for e in errors("log_ei_grad", (0.0, 1.0, 0.0), 1.0, 0.0, 0.0, dtype="f8")]
-    [0.0, 0.0, 0.0]
+    >>> errors("log_ei_grad", (2**-52, 1.0, 0.0), 1.0, 0.0, 0.0, dtype="float64")
+    (1.0, 0.0, 0.0)
     >>> errors("log_h", -808.29856835662, -40.0, dtype="float64")[0] <= 0.5
     True
     """
