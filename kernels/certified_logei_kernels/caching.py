@@ -1,0 +1,33 @@
+"""Numba compilation with a disk cache that cannot serve stale code."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+
+@functools.cache
+def source_digest() -> str:
+    """A digest of every source file of this package, whatever its line endings."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(repr((path.name, path.read_text(encoding="utf-8"))).encode())
+    return digest.hexdigest()
+
+
+def cached_jit(function: Callable[..., Any], key: object = None, *, nogil: bool = True) -> Any:
+    """`numba.njit`, cached on disk where a directory is writable.
+
+    Numba notices an edit only in the function's own file, so the cache entry is named after all
+    the kernel source, and after `key`: whatever else tells two closures apart.
+    """
+    name = hashlib.sha256(repr((source_digest(), key)).encode()).hexdigest()[:24]
+    function.__qualname__ = f"{function.__name__}_{name}"
+    dispatcher = numba.njit(function, nogil=nogil, fastmath=False, error_model="numpy")
+    with contextlib.suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return dispatcher

@@ -1,0 +1,104 @@
+"""Written by kernels/generate_coefficients.py. Do not edit."""
+
+from certified_logei_kernels.formats import Format
+
+FLOAT64 = Format(
+    bits=64,
+    inverse_ln2=float.fromhex("0x1.71547652b82fep+0"),
+    ln2=(
+        float.fromhex("0x1.62e42fefa0000p-1"),
+        float.fromhex("0x1.cf79abc9e3b3ap-40"),
+    ),
+    log_root_two_pi=(
+        float.fromhex("0x1.d67f1c8648000p-1"),
+        float.fromhex("0x1.f5a53494bc900p-40"),
+    ),
+    expm1=(
+        float.fromhex("0x1.0000000000005p-1"),
+        float.fromhex("0x1.555555555553fp-3"),
+        float.fromhex("0x1.5555555552100p-5"),
+        float.fromhex("0x1.11111111177e4p-7"),
+        float.fromhex("0x1.6c16c17f34815p-10"),
+        float.fromhex("0x1.a01a017d88c6dp-13"),
+        float.fromhex("0x1.a019a68ba3fa7p-16"),
+        float.fromhex("0x1.71de746ad3013p-19"),
+        float.fromhex("0x1.28a2a96d99c71p-22"),
+        float.fromhex("0x1.ae8ba87e48c9bp-26"),
+    ),
+    atanh=(
+        float.fromhex("0x1.555555555577ap-2"),
+        float.fromhex("0x1.99999998efae6p-3"),
+        float.fromhex("0x1.249249b2e0370p-3"),
+        float.fromhex("0x1.c71c00ecca250p-4"),
+        float.fromhex("0x1.7474f5abad242p-4"),
+        float.fromhex("0x1.38515f028d644p-4"),
+        float.fromhex("0x1.3ac981bfb3713p-4"),
+    ),
+    tail_numerator=(
+        float.fromhex("0x1.40d931ff62706p+0"),
+        float.fromhex("0x1.6164324745f0cp+0"),
+        float.fromhex("0x1.932c4c24b0b00p-1"),
+        float.fromhex("0x1.2df3c9dde3382p-2"),
+        float.fromhex("0x1.424aac8d6fb6cp-4"),
+        float.fromhex("0x1.f885809381108p-7"),
+        float.fromhex("0x1.20cf5a7f07d9dp-9"),
+        float.fromhex("0x1.d328d6d416a66p-13"),
+        float.fromhex("0x1.e7a205052856bp-17"),
+        float.fromhex("0x1.fc27d97d65479p-22"),
+    ),
+    tail_denominator=(
+        float.fromhex("0x1.0000000000000p+0"),
+        float.fromhex("0x1.71a24e97aa2b2p+0"),
+        float.fromhex("0x1.0d4d4aad71453p+0"),
+        float.fromhex("0x1.ff4a98156f3ffp-2"),
+        float.fromhex("0x1.5a91246967794p-3"),
+        float.fromhex("0x1.5ca7390866466p-5"),
+        float.fromhex("0x1.071de44ad9b4fp-7"),
+        float.fromhex("0x1.2686406bfdd33p-10"),
+        float.fromhex("0x1.d62312a12ee05p-14"),
+        float.fromhex("0x1.e7a20504673ffp-18"),
+        float.fromhex("0x1.fc27d97d76066p-23"),
+    ),
+)
+
+FLOAT32 = Format(
+    bits=32,
+    inverse_ln2=float.fromhex("0x1.71547652b82fep+0"),
+    ln2=(
+        float.fromhex("0x1.62e42fefa39efp-1"),
+        float.fromhex("0x0.0p+0"),
+    ),
+    log_root_two_pi=(
+        float.fromhex("0x0.0p+0"),
+        float.fromhex("0x1.d67f1c864beb5p-1"),
+    ),
+    expm1=(
+        float.fromhex("0x1.fffffec1e955bp-2"),
+        float.fromhex("0x1.5554afdd22a06p-3"),
+        float.fromhex("0x1.55567430b7c9ep-5"),
+        float.fromhex("0x1.1227bafab4951p-7"),
+        float.fromhex("0x1.6bebefd453c24p-10"),
+    ),
+    atanh=(
+        float.fromhex("0x1.5555b3ceda543p-2"),
+        float.fromhex("0x1.992acfed41bbfp-3"),
+        float.fromhex("0x1.36e957ef439c6p-3"),
+    ),
+    tail_numerator=(
+        float.fromhex("0x1.40d931fe2e748p+0"),
+        float.fromhex("0x1.5e9ee8f81752fp-1"),
+        float.fromhex("0x1.9bef59b2af2c9p-3"),
+        float.fromhex("0x1.0e025a50d2192p-5"),
+        float.fromhex("0x1.5479720378ccap-9"),
+    ),
+    tail_denominator=(
+        float.fromhex("0x1.0000000000000p+0"),
+        float.fromhex("0x1.c71786820a337p-1"),
+        float.fromhex("0x1.9389c4a79b79bp-2"),
+        float.fromhex("0x1.ab5c5ebeccb92p-4"),
+        float.fromhex("0x1.0e13908f99004p-6"),
+        float.fromhex("0x1.547614a14722cp-10"),
+    ),
+)
+
+FORMATS = (FLOAT64, FLOAT32)

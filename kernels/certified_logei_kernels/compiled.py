@@ -1,0 +1,141 @@
+"""Programs as Numba intrinsics, and as compiled functions for Python to call."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from certified_logei_kernels import llvm, loop
+from certified_logei_kernels.caching import cached_jit, source_digest
+from certified_logei_kernels.float_mode import UNUSUAL_BITS, read_register
+from certified_logei_kernels.graph import Program
+
+FLOATS = {32: types.float32, 64: types.float64}
+_programs: dict[str, Program] = {}
+
+
+def register(program: Program) -> str:
+    """The constant by which compiled code names `program` to `evaluate` and `evaluate_arrays`."""
+    _programs[program.digest] = program
+    return program.digest
+
+
+def _lanes(context: Any) -> int:
+    # Several registers at a time hide the latency of the long dependency chains.
+    return 32 if "+avx512f" in context.codegen().magic_tuple()[2] else 8
+
+
+def _linked(
+    context: Any,
+    builder: ir.IRBuilder,
+    name: str,
+    signature: ir.FunctionType,
+    write: Callable[[ir.Function], None],
+) -> ir.Function:
+    """Define a function in a module of its own, where a caller's fastmath=True cannot reach it."""
+    name += f"_{source_digest()[:8]}"  # the linker merges equal names, also from a stale cache
+    if name not in builder.module.globals:
+        library = context.active_code_library
+        module = library.create_ir_module(name)
+        function = ir.Function(module, signature, name)
+        function.attributes.add("nounwind")
+        write(function)
+        separate = context.codegen().create_library(name)
+        separate.add_ir_module(module)
+        library.add_linking_library(separate)
+    return cgutils.get_or_insert_function(builder.module, signature, name)
+
+
+def _evaluate(typing_context: Any, key: Any, inputs: Any) -> Any:
+    """evaluate(key, (x, ...)) -> the program's results for one element, as a tuple."""
+    if not isinstance(key, types.StringLiteral):
+        return None
+    program = _programs[key.literal_value]
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> llvm.Value:
+        values = zip(cgutils.unpack_tuple(builder, args[1]), inputs, strict=True)
+        doubles = [context.cast(builder, value, kind, types.float64) for value, kind in values]
+        name = f"{program.name}_{program.digest[:16]}"
+        write = functools.partial(llvm.write_element, program=program)
+        element = _linked(context, builder, name, llvm.element_signature(program), write)
+        return builder.call(element, doubles)
+
+    results = types.UniTuple(FLOATS[program.format.bits], len(program.outputs))
+    return results(key, inputs), generate
+
+
+def _evaluate_arrays(typing_context: Any, key: Any, operands: Any) -> Any:
+    """evaluate_arrays(key, (input, ..., output, ...)) -> whether a result is NaN.
+
+    Operands are 1-D arrays of one length; an input may have a single element instead.
+    """
+    if not isinstance(key, types.StringLiteral):
+        return None
+    program = _programs[key.literal_value]
+    bits = [kind.dtype.bitwidth for kind in operands.types[: len(program.inputs)]]
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> llvm.Value:
+        flat = []
+        for kind, value in zip(operands, cgutils.unpack_tuple(builder, args[1]), strict=True):
+            array = context.make_array(kind)(context, builder, value)
+            single = builder.icmp_signed("==", array.nitems, llvm.INT64(1))
+            stride = builder.select(single, llvm.INT64(0), builder.extract_value(array.strides, 0))
+            flat += [builder.bitcast(array.data, llvm.BYTES), stride]
+        name = "_".join([program.name, program.digest[:16], *map(str, bits)])
+        lanes = _lanes(context)
+        write = functools.partial(loop.write, program=program, input_bits=bits, lanes=lanes)
+        function = _linked(context, builder, name, loop.signature(program), write)
+        return builder.call(function, [array.nitems, *flat])
+
+    return types.boolean(key, operands), generate
+
+
+evaluate = intrinsic(prefer_literal=True)(_evaluate)
+evaluate_arrays = intrinsic(prefer_literal=True)(_evaluate_arrays)
+
+
+@functools.cache
+def scalar_function(program: Program) -> Any:
+    """A dispatcher for f((x, ...)) -> (results, done).
+
+    `done` is false for invalid input, and when the floating-point mode is not the default.
+    """
+    key = register(program)
+
+    def one_element(inputs: tuple[float, ...]) -> Any:
+        results = evaluate(key, inputs)
+        return results, not (read_register() & UNUSUAL_BITS or math.isnan(results[0]))
+
+    dispatcher = cached_jit(one_element, key, nogil=False)
+    dispatcher.compile((types.UniTuple(types.float64, len(program.inputs)),))
+    return dispatcher
+
+
+@functools.cache
+def array_function(program: Program, input_bits: tuple[int, ...]) -> Any:
+    """A dispatcher for f((input, ..., output, ...)) -> done, as in `scalar_function`.
+
+    Call it through `entry_point`, so that no layout needs a compilation of its own.
+    """
+    key = register(program)
+
+    def all_elements(operands: tuple[Any, ...]) -> bool:
+        return not (read_register() & UNUSUAL_BITS or evaluate_arrays(key, operands))
+
+    inputs = [types.Array(FLOATS[bits], 1, "A", readonly=True) for bits in input_bits]
+    outputs = [types.Array(FLOATS[program.format.bits], 1, "A")] * len(program.outputs)
+    dispatcher = cached_jit(all_elements, (key, input_bits))
+    dispatcher.compile((types.Tuple([*inputs, *outputs]),))
+    return dispatcher
+
+
+def entry_point(dispatcher: Any) -> Callable[..., Any]:
+    """The compiled function without Numba's dispatch. The caller must match its types exactly."""
+    (compiled,) = dispatcher.overloads.values()
+    function: Callable[..., Any] = compiled.entry_point
+    return function

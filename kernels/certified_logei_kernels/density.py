@@ -1,0 +1,83 @@
+"""The normal density, on its own and as a term of a logarithm."""
+
+import math
+
+from certified_logei_kernels.exp import exp_pair
+from certified_logei_kernels.formats import Format
+from certified_logei_kernels.graph import Condition, Real, real
+from certified_logei_kernels.log import log_plus
+from certified_logei_kernels.primitives import (
+    ONE,
+    Pair,
+    fma,
+    maximum,
+    minimum,
+    pair_product,
+    select,
+)
+from certified_logei_kernels.scaled import Scaled, select_scaled
+from certified_logei_kernels.tail import TAIL_CAP
+
+# Past this |z|, no factor that the kernels apply brings the density back into the format's range.
+DENSITY_VANISHES = {64: 56.0, 32: 32.0}
+# Past this, -z**2 / 2 is beyond the range of float64; below it, z**2 / 4 is within.
+LOG_OVERFLOWS = 1.5 * 2.0**512
+VANISHED = Scaled(ONE, real(-8192))
+
+
+def log_density_term(fmt: Format, z: Pair) -> Pair:
+    """(log(phi(z)) + fmt.log_root_two_pi[0]) / fmt.headroom.
+
+    In float32 it stops at |z| = TAIL_CAP, where it is already beyond that format's range.
+    """
+    if not fmt.compensated:
+        a = minimum(abs(z.high), TAIL_CAP)
+        return Pair(fma(-0.5 * a, a, -fmt.log_root_two_pi[1]))
+    square = pair_product(fmt, -0.25 * z.high, z.high)
+    return Pair(square.high, fma(-0.5 * z.high, z.low, square.low - fmt.log_root_two_pi[1] / 2))
+
+
+def density_parts(fmt: Format, z: Pair) -> tuple[Real, Real]:
+    """(e, k) with phi(z) = (1 + e) * 2**k, until the density vanishes.
+
+    Beyond that, float32 gives a number that has vanished too; float64 may give anything.
+    """
+    high, low = log_density_term(fmt, z)
+    if not fmt.compensated:
+        high = maximum(high, -((DENSITY_VANISHES[fmt.bits] + 1) ** 2) / 2)
+    return exp_pair(fmt, Pair(fmt.headroom * high, fmt.headroom * low), -fmt.log_root_two_pi[0])
+
+
+def density(fmt: Format, z: Pair) -> Scaled:
+    """phi(z) for any z, NaN counting as infinite."""
+    excess, k = density_parts(fmt, z)
+    return select_scaled(
+        abs(z.high) < DENSITY_VANISHES[fmt.bits], Scaled(1.0 + excess, k), VANISHED
+    )
+
+
+def log_with_density(
+    fmt: Format,
+    numerator: Real,
+    denominator: Real,
+    exponent: Real,
+    z: Pair,
+    without: Condition,
+    correction: Real,
+) -> Real:
+    """log(numerator / denominator * 2**exponent), plus log(phi(z)) + 2 * correction.
+
+    The second part is left out where `without` holds. `correction` is a float64 low word.
+    """
+    high, low = log_density_term(fmt, z)
+    total = log_plus(
+        fmt,
+        numerator,
+        denominator,
+        exponent,
+        select(without, 0.0, -fmt.log_root_two_pi[0] / fmt.headroom),
+        Pair(select(without, 0.0, high), select(without, 0.0, low + correction)),
+    )
+    if not fmt.compensated:
+        return total
+    return select(without | (abs(z.high) < LOG_OVERFLOWS), total, -math.inf)

@@ -1,0 +1,29 @@
+"""Expected Improvement itself, and its gradient."""
+
+from certified_logei_kernels.density import density
+from certified_logei_kernels.formats import Format
+from certified_logei_kernels.graph import Real
+from certified_logei_kernels.primitives import ZERO, Pair, nan_unless, select
+from certified_logei_kernels.scaled import Scaled
+from certified_logei_kernels.standardise import standardise, toward_mean
+from certified_logei_kernels.tail import tail
+
+
+def ei_grad(fmt: Format, mean: Real, std: Real, best: Real, *, maximize: bool) -> tuple[Real, ...]:
+    """(EI, Phi(z), phi(z)), from EI = max(gap, 0) + std * phi(z) / g2."""
+    x = standardise(fmt, mean, std, best, maximize)
+    # With std = 0 a tie is 0 / 0, and its limit is z = 0.
+    differs = (mean < best) | (mean > best)
+    z = Pair(select(differs, x.z.high, ZERO), select(differs, x.z.low, ZERO))
+    phi = density(fmt, z)
+    _, g1, g2 = tail(fmt, abs(z.high))
+    h_of_tail = phi / Scaled(g2)
+    spread = (h_of_tail * Scaled(x.std, x.exponent)).rounded(fmt)
+    value = select(x.improves, abs(mean - best), 0.0) + spread
+    smaller_side = (h_of_tail * Scaled(g1)).rounded(fmt)
+    cdf = select(x.improves, 1.0 - smaller_side, smaller_side)
+    return nan_unless(x.valid, value, toward_mean(cdf, maximize), phi.rounded(fmt))
+
+
+def ei(fmt: Format, mean: Real, std: Real, best: Real, *, maximize: bool) -> Real:
+    return ei_grad(fmt, mean, std, best, maximize=maximize)[0]

@@ -1,0 +1,94 @@
+"""A program's operations as LLVM IR."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from certified_logei_kernels.graph import Program, run
+
+Value = Any  # llvmlite has no type annotations
+DOUBLE, INT64, INT32, BIT = ir.DoubleType(), ir.IntType(64), ir.IntType(32), ir.IntType(1)
+BYTES = ir.IntType(8).as_pointer()
+FLOATS = {32: ir.FloatType(), 64: DOUBLE}
+TWO_52_BITS = 0x4330000000000000
+
+
+class Emitter:
+    """The machine that writes a program's operations as IR, on one lane or on a vector."""
+
+    def __init__(self, builder: ir.IRBuilder, lanes: int | None = None) -> None:
+        self.builder, self.lanes = builder, lanes
+        self.add, self.mul, self.div = builder.fadd, builder.fmul, builder.fdiv
+        self.neg, self.select = builder.fneg, builder.select
+        self.and_, self.or_ = builder.and_, builder.or_
+
+    def wide(self, element: ir.Type) -> ir.Type:
+        return ir.VectorType(element, self.lanes) if self.lanes else element
+
+    def _literal(self, element: ir.Type, value: float) -> Value:
+        scalar = ir.Constant(element, value)
+        return ir.Constant(self.wide(element), [scalar] * self.lanes) if self.lanes else scalar
+
+    def _intrinsic(self, name: str, *args: Value) -> Value:
+        signature = ir.FunctionType(args[0].type, [arg.type for arg in args])
+        name = f"llvm.{name}.v{self.lanes}f64" if self.lanes else f"llvm.{name}.f64"
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.builder.call(function, args)
+
+    def _bits(self, x: Value) -> Value:
+        return self.builder.bitcast(x, self.wide(INT64))
+
+    def _from_bits(self, bits: Value) -> Value:
+        return self.builder.bitcast(bits, self.wide(DOUBLE))
+
+    def constant(self, value: float) -> Value:
+        return self._literal(DOUBLE, value)
+
+    def fma(self, a: Value, b: Value, c: Value) -> Value:
+        return self._intrinsic("fma", a, b, c)
+
+    def abs(self, x: Value) -> Value:
+        return self._intrinsic("fabs", x)
+
+    def less(self, a: Value, b: Value) -> Value:
+        return self.builder.fcmp_ordered("<", a, b)
+
+    def less_equal(self, a: Value, b: Value) -> Value:
+        return self.builder.fcmp_ordered("<=", a, b)
+
+    def not_(self, condition: Value) -> Value:
+        return self.builder.xor(condition, self._literal(BIT, 1))
+
+    def narrow(self, x: Value) -> Value:
+        return self.builder.fptrunc(x, self.wide(FLOATS[32]))
+
+    def widen(self, x: Value) -> Value:
+        return x if x.type == self.wide(DOUBLE) else self.builder.fpext(x, self.wide(DOUBLE))
+
+    def power_of_two(self, k: Value) -> Value:
+        # Adding 2**52 leaves the biased exponent in the low bits.
+        biased = self._bits(self.add(k, self.constant(2.0**52 + 1023)))
+        return self._from_bits(self.builder.shl(biased, self._literal(INT64, 52)))
+
+    def align(self, x: Value, target: Value) -> tuple[Value, Value]:
+        # The difference of two bit patterns is a piecewise linear log2 of the ratio: round it.
+        b, fifty_two = self.builder, self._literal(INT64, 52)
+        distance = b.sub(self._bits(x), self._bits(target))
+        biased = b.lshr(b.add(distance, self._literal(INT64, 2**51 - 2**63)), fifty_two)
+        step = b.xor(b.shl(biased, fifty_two), self._literal(INT64, -(2**63)))
+        k = self._from_bits(b.or_(biased, self._literal(INT64, TWO_52_BITS)))
+        aligned = self._from_bits(b.sub(self._bits(x), step))
+        return aligned, self.add(k, self.constant(-(2.0**52 + 2048)))
+
+
+def element_signature(program: Program) -> ir.FunctionType:
+    results = ir.ArrayType(FLOATS[program.format.bits], len(program.outputs))
+    return ir.FunctionType(results, [DOUBLE] * len(program.inputs))
+
+
+def write_element(function: ir.Function, program: Program) -> None:
+    """doubles -> results. It is always inlined, so that a caller's loop vectorises."""
+    function.attributes.add("alwaysinline")
+    builder = ir.IRBuilder(function.append_basic_block())
+    builder.ret(cgutils.pack_array(builder, run(program, Emitter(builder), function.args)))

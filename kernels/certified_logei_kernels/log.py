@@ -1,0 +1,53 @@
+"""The logarithm of a quotient, through log(n / d) = 2 atanh((n - d) / (n + d))."""
+
+from certified_logei_kernels.formats import Format
+from certified_logei_kernels.graph import Real, stage
+from certified_logei_kernels.primitives import ZERO, Pair, align, fma, pair_sum, polynomial
+
+ATANH_RANGE = 0.2001  # just over (3/2 - 1) / (3/2 + 1)
+LOG1P_RANGE = 0.3333
+NOTHING = Pair(ZERO)
+
+
+def _atanh_excess(fmt: Format, t: Real) -> Real:
+    """atanh(t) / t - 1 for |t| <= ATANH_RANGE."""
+    square = t * t
+    return square * polynomial(fmt.atanh, square)
+
+
+@stage
+def log_near_one(fmt: Format, n: Real, d: Real) -> tuple[Real, Real]:
+    """(t, e) with log(n / d) = 2 t (1 + e), for n / d in [2/3, 3/2]."""
+    t = (n - d) / (n + d)  # the difference is exact: Sterbenz
+    return t, _atanh_excess(fmt, t)
+
+
+@stage
+def log1p_small(fmt: Format, x: Real) -> Real:
+    """log(1 + x) for |x| <= LOG1P_RANGE, to a small relative error."""
+    t = x / (2.0 + x)
+    return 2.0 * fma(t, _atanh_excess(fmt, t), t)
+
+
+def log_plus(
+    fmt: Format,
+    numerator: Real,
+    denominator: Real,
+    exponent: Real = ZERO,
+    shift: Real = ZERO,
+    term: Pair = NOTHING,
+) -> Real:
+    """log(numerator / denominator * 2**exponent) + fmt.headroom * (shift + term).
+
+    In float64 the large parts are summed exactly, so they may cancel; for that, `shift` is at
+    most 1 and a multiple of 2**-39.
+    """
+    aligned, k = align(numerator, denominator)
+    t, excess = log_near_one(fmt, aligned, denominator)
+    k = k + exponent
+    if not fmt.compensated:
+        return fma(2.0, fma(t, excess, t), fma(k, fmt.ln2[0], shift + term.high + term.low))
+    coarse = fma(k, fmt.ln2[0] / 2, shift)  # exact: few bits each
+    total = pair_sum(fmt, coarse, term.high, ordered=True)
+    small = fma(k, fmt.ln2[1] / 2, term.low) + total.low
+    return 2.0 * (total.high + (t + fma(t, excess, small)))

@@ -1,0 +1,43 @@
+"""The log probability of improvement, log Phi(z), and its gradient."""
+
+from certified_logei_kernels.density import density, log_with_density
+from certified_logei_kernels.formats import Format
+from certified_logei_kernels.graph import Real
+from certified_logei_kernels.log import log1p_small
+from certified_logei_kernels.primitives import ZERO, nan_unless, select
+from certified_logei_kernels.scaled import Scaled, select_scaled, split
+from certified_logei_kernels.standardise import standardise, toward_mean
+from certified_logei_kernels.tail import TAIL_CAP, tail
+
+# Past this z, 1 - Phi(z) is within the range of log1p_small.
+LIKELY = 0.45
+
+
+def log_pi_grad(
+    fmt: Format, mean: Real, std: Real, best: Real, *, maximize: bool
+) -> tuple[Real, ...]:
+    x = standardise(fmt, mean, std, best, maximize)
+    phi = density(fmt, x.z)
+    _, g1, g2 = tail(fmt, abs(x.z.high))
+    miss = (phi * Scaled(g1 / g2)).rounded(fmt)  # Phi(-|z|)
+    numerator = select(x.improves, 1.0 - miss, g1)
+    denominator = select(x.improves, 1.0, g2)
+    general = log_with_density(fmt, numerator, denominator, ZERO, x.z, x.improves, ZERO)
+    value = select(x.z.high > LIKELY, log1p_small(fmt, -miss), general)
+
+    # d_mean = hazard / std and d_std = -z d_mean, with hazard = phi(z) / Phi(z).
+    divisor = split(x.std)
+    inverse = Scaled(1.0 / divisor.mantissa, -divisor.exponent)
+    a = split(abs(x.gap.high)) * inverse
+    hazard = Scaled(
+        select(x.improves, phi.mantissa, g2) / numerator, select(x.improves, phi.exponent, 0.0)
+    )
+    hazard = select_scaled(x.improves | (abs(x.z.high) < TAIL_CAP), hazard, a)
+    d_gap = hazard * Scaled(inverse.mantissa, inverse.exponent - x.exponent)
+    size = (d_gap * a).rounded(fmt)
+    d_std = select(x.improves, -size, select((mean < best) | (mean > best), size, 0.0))
+    return nan_unless(x.valid, value, toward_mean(d_gap.rounded(fmt), maximize), d_std)
+
+
+def log_pi(fmt: Format, mean: Real, std: Real, best: Real, *, maximize: bool) -> Real:
+    return log_pi_grad(fmt, mean, std, best, maximize=maximize)[0]

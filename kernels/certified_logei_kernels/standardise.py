@@ -1,0 +1,67 @@
+"""From (mean, std, best) to z, without overflow, underflow or a lost rounding error."""
+
+from typing import NamedTuple
+
+from certified_logei_kernels.formats import Format
+from certified_logei_kernels.graph import Condition, Real
+from certified_logei_kernels.primitives import (
+    ONE,
+    ZERO,
+    Pair,
+    is_finite,
+    maximum,
+    pair_quotient,
+    pair_sum,
+    select,
+)
+
+HUGE = 2.0**500
+SHRINK, GROW = 64, 200
+
+
+class Standard(NamedTuple):
+    """The improvement is gap * 2**exponent and the deviation std * 2**exponent.
+
+    In float64 both stay below 2**962 and, unless one is under 2**-1400 times the other, each is
+    zero or above 2**-875. In float32 nothing is scaled: mean and std are within float32's range,
+    but the gap may be any float64. With std = 0, z is infinite or NaN.
+    """
+
+    gap: Pair
+    std: Real
+    exponent: Real
+    z: Pair
+    improves: Condition
+    valid: Condition
+
+
+def standardise(fmt: Format, mean: Real, std: Real, best: Real, maximize: bool) -> Standard:
+    if not maximize:
+        mean, best = best, mean
+    if not fmt.compensated:
+        return _from_gap(fmt, Pair(mean - best), std, ZERO, mean > best, std)
+    # Large inputs shrink before the subtraction, which could overflow. Otherwise the results
+    # grow after it: mean and best may be huge and equal.
+    moderate = maximum(abs(mean - best), std) < HUGE
+    before = select(moderate, 1.0, 2.0**-SHRINK)
+    after = select(moderate, 2.0**GROW, 1.0)
+    difference = pair_sum(fmt, mean * before, -(best * before))
+    gap = Pair(difference.high * after, difference.low * after)
+    scaled_std = std * select(moderate, 2.0**GROW, 2.0**-SHRINK)
+    return _from_gap(fmt, gap, scaled_std, select(moderate, -GROW, SHRINK), mean > best, std)
+
+
+def _from_gap(
+    fmt: Format, gap: Pair, std: Real, exponent: Real, improves: Condition, given_std: Real
+) -> Standard:
+    valid = is_finite(gap.high + std) & (given_std >= 0.0)
+    return Standard(gap, std, exponent, pair_quotient(fmt, gap, std), improves, valid)
+
+
+def already_standard(z: Real) -> Standard:
+    return Standard(Pair(z), ONE, ZERO, Pair(z), improves=z > 0.0, valid=is_finite(z))
+
+
+def toward_mean(derivative: Real, maximize: bool) -> Real:
+    """From a derivative in the improvement to one in the mean."""
+    return derivative if maximize else -derivative
