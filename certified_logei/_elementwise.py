@@ -1,0 +1,152 @@
+"""Calls from Python to an elementwise kernel: two short cuts, and the general way."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from certified_logei_kernels import catalog, compiled
+from certified_logei_kernels.float_mode import default_float_mode
+
+from certified_logei import _arguments
+from certified_logei._arguments import FLOAT32, FLOAT64, Array
+
+BLOCK = 8192  # elements that are copied at a time when a layout needs it
+_BITS = {FLOAT32: 32, FLOAT64: 64}
+_SCALARS = (float, np.float64, np.float32, int)
+Route = Callable[[tuple[Any, ...]], Any]
+
+
+@functools.cache
+def array_entry(name: str, maximize: bool, bits: int, input_bits: tuple[int, ...]) -> Route:
+    """The compiled loop. It takes a tuple of 1-D arrays, inputs then outputs, unchecked."""
+    program = catalog.program(name, bits, maximize)
+    return compiled.entry_point(compiled.array_function(program, input_bits))
+
+
+class Elementwise:
+    """One kernel in one direction."""
+
+    def __init__(self, name: str, maximize: bool) -> None:
+        self.name, self.maximize = name, maximize
+        program = catalog.program(name, 64, maximize)
+        self.argument_names: list[str] = [node.detail for node in program.inputs]
+        self.output_count = len(program.outputs)
+        self._routes: dict[tuple[type, ...], Route] = {}
+
+    def __call__(self, args: tuple[Any, ...], out: Any, nan_policy: str, workers: Any) -> Any:
+        if out is None and workers is None and nan_policy == "raise":
+            kinds = tuple(map(type, args))
+            route = self._routes.get(kinds) or self._routes.setdefault(kinds, self._route(args))
+            result = route(args)
+            if result is not None:
+                return result
+        with default_float_mode():
+            return self._general(args, out, nan_policy, workers)
+
+    def _route(self, args: tuple[Any, ...]) -> Route:
+        """A short cut for arguments of these types. It returns None for anything unusual."""
+        if all(type(x) in _SCALARS for x in args):
+            return self._scalar_route(args)
+        if type(args[0]) is np.ndarray and all(type(x) in (np.ndarray, *_SCALARS) for x in args):
+            return self._array_route
+        return lambda args: None
+
+    def _scalar_route(self, example: tuple[Any, ...]) -> Route:
+        bits = _BITS[_arguments.result_dtype(*(type(x)(1) for x in example[:2]))]
+        if bits == 32 and any(type(x) is not np.float32 for x in example[:2]):
+            return lambda args: None  # the result's type depends on the other's value
+        program = catalog.program(self.name, bits, self.maximize)
+        entry = compiled.entry_point(compiled.scalar_function(program))
+        single = self.output_count == 1
+        integers = [i for i, x in enumerate(example) if type(x) is int]
+
+        def route(args: tuple[Any, ...]) -> Any:
+            for i in integers:
+                if abs(args[i]) > 2**53:
+                    return None
+            results, done = entry(args)
+            if not done:
+                return None
+            if bits == 32:
+                return np.float32(results[0]) if single else tuple(map(np.float32, results))
+            return results[0] if single else results
+
+        return route
+
+    def _array_route(self, args: tuple[Any, ...]) -> Any:
+        """Arrays of one shape and type, beside scalars that do not affect the result's type."""
+        shape, dtype = args[0].shape, args[0].dtype
+        bits, flat = _BITS.get(dtype), len(shape) == 1
+        if bits is None or not shape:
+            return None
+        operands, input_bits = [], []
+        for x in args:
+            if type(x) is np.ndarray:
+                if x.dtype != dtype or x.shape != shape or not (flat or x.flags.c_contiguous):
+                    return None
+                operands.append(x if flat else x.ravel())
+                input_bits.append(bits)
+            elif type(x) is int and abs(x) > 2**53:
+                return None
+            elif bits == 64 or len(operands) > 1 or _arguments.adapts(x):
+                operands.append(np.array((float(x),)))
+                input_bits.append(64)
+            else:
+                return None
+        outputs = [np.empty(shape, dtype) for _ in range(self.output_count)]
+        operands += outputs if flat else [array.ravel() for array in outputs]
+        if not array_entry(self.name, self.maximize, bits, tuple(input_bits))(tuple(operands)):
+            return None
+        return outputs[0] if self.output_count == 1 else tuple(outputs)
+
+    def _general(self, args: tuple[Any, ...], out: Any, nan_policy: str, workers: Any) -> Any:
+        raises = _arguments.raises_on_nan(nan_policy)
+        named = zip(self.argument_names, args, strict=True)
+        arrays = {name: _arguments.as_floats(name, value) for name, value in named}
+        shape = _arguments.broadcast_shape(arrays)
+        dtype = _arguments.result_dtype(*args[:2])
+        if out is None:
+            outputs, valid = self._run(list(arrays.values()), (None,) * self.output_count, dtype)
+            if raises and not (valid and outputs[0].size):
+                _arguments.check_values(arrays)
+            if not shape:
+                outputs = tuple(y.item() if dtype == FLOAT64 else y[()] for y in outputs)
+        else:
+            outputs = _arguments.check_outputs(out, self.output_count, shape, dtype)
+            if raises:  # first, because `out` may hold the inputs
+                _arguments.check_values(arrays)
+            self._run(list(arrays.values()), outputs, dtype)
+        return outputs[0] if self.output_count == 1 else outputs
+
+    def _run(
+        self, inputs: list[Array], outputs: tuple[Any, ...], dtype: np.dtype[Any]
+    ) -> tuple[tuple[Any, ...], bool]:
+        """Fill `outputs`, allocating those that are None. Also says whether none is NaN."""
+        dtypes = [x.dtype if x.size > 1 else FLOAT64 for x in inputs]
+        entry = array_entry(self.name, self.maximize, _BITS[dtype], tuple(map(_BITS.get, dtypes)))
+        read: Any = ["readonly", "overlap_assume_elementwise"]
+        write: Any = ["writeonly", "allocate", "no_subtype", "overlap_assume_elementwise"]
+        blocks = np.nditer(
+            [*(x.astype(t, copy=False) for x, t in zip(inputs, dtypes, strict=True)), *outputs],
+            ["external_loop", "buffered", "grow_inner", "copy_if_overlap", "zerosize_ok"],
+            [read] * len(inputs) + [write] * len(outputs),
+            dtypes + [dtype] * len(outputs),
+            buffersize=BLOCK,
+        )
+        with blocks:
+            valid = sum(not entry(block) for block in blocks) == 0
+            return tuple(blocks.operands[len(inputs) :]), valid
+
+
+class _Directions(dict[bool, Elementwise]):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __missing__(self, maximize: Any) -> Elementwise:
+        self[maximize] = Elementwise(self.name, _arguments.check_direction(maximize))
+        return self[maximize]
+
+
+# KERNEL[name][maximize](args, out, nan_policy, workers)
+KERNEL = {name: _Directions(name) for name in catalog.KERNELS}

@@ -1,0 +1,177 @@
+"""The public functions inside a user's `numba.njit` code, on scalars and on arrays."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from certified_logei_kernels import catalog
+from certified_logei_kernels.compiled import evaluate, evaluate_arrays, register
+from numba import types
+from numba.extending import overload
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# Inlined, so that a user's elementwise loop vectorises.
+INLINED = {"forceinline": True, "fastmath": False, "error_model": "numpy"}
+
+
+def compiled_only(typer: Callable[..., Any]) -> Any:
+    """A function for compiled code alone, whose body `typer` picks from the argument types."""
+
+    def placeholder(*args: Any) -> Any:
+        raise TypeError(f"{typer.__name__} runs only inside numba.njit")
+
+    overload(placeholder, jit_options=INLINED, prefer_literal=True, strict=False)(typer)
+    return placeholder
+
+
+def result_bits(leading: Any) -> int:
+    """From the types of mean and std. As everywhere in Numba, a float literal is a float64."""
+    return 32 if all(getattr(kind, "dtype", kind) == types.float32 for kind in leading) else 64
+
+
+@compiled_only
+def common_shape(values: Any) -> Any:
+    """The broadcast shape of a tuple, refusing a forgotten squeeze."""
+    if len(values) == 1:
+        return lambda values: np.shape(values[0])
+
+    def implementation(values: Any) -> Any:
+        _refuse_outer_product(values[0], values[1:])
+        return np.broadcast_shapes(np.shape(values[0]), common_shape(values[1:]))
+
+    return implementation
+
+
+@compiled_only
+def _refuse_outer_product(x: Any, others: Any) -> Any:
+    if len(others) == 0 or not isinstance(x, types.Array):
+        return lambda x, others: None
+    if not isinstance(others[0], types.Array) or others[0].ndim == x.ndim:
+        return lambda x, others: _refuse_outer_product(x, others[1:])
+
+    def implementation(x: Any, others: Any) -> None:
+        size = 1
+        for length in np.broadcast_shapes(x.shape, others[0].shape):
+            size *= length
+        if size > max(x.size, others[0].size):
+            raise ValueError("Arguments of different rank would pair up; squeeze the extra axis.")
+        _refuse_outer_product(x, others[1:])
+
+    return implementation
+
+
+@compiled_only
+def _flat(x: Any, shape: Any) -> Any:
+    """`x` as `evaluate_arrays` takes it."""
+    if not isinstance(x, types.Array):
+        return lambda x, shape: np.full(1, np.float64(x))
+    if not isinstance(x.dtype, types.Float):
+        return lambda x, shape: _flat(x.astype(np.float64), shape)
+    if x.ndim == len(shape) == 1:
+        return lambda x, shape: x
+
+    def implementation(x: Any, shape: Any) -> Any:
+        whole = np.broadcast_to(x, shape)
+        return x.ravel() if x.size == 1 or x.size == whole.size else whole.copy().ravel()
+
+    return implementation
+
+
+@compiled_only
+def _all_flat(values: Any, shape: Any) -> Any:
+    if len(values) == 0:
+        return lambda values, shape: ()
+    return lambda values, shape: (_flat(values[0], shape),) + _all_flat(values[1:], shape)  # noqa: RUF005
+
+
+@compiled_only
+def _allocate(shape: Any, like: Any) -> Any:
+    """An array for each scalar of the tuple `like`."""
+    if len(like) == 0:
+        return lambda shape, like: ()
+    dtype = like[0]
+    return lambda shape, like: (np.empty(shape, dtype),) + _allocate(shape, like[1:])  # noqa: RUF005
+
+
+@compiled_only
+def deliver(results: Any, out: Any) -> Any:
+    """A tuple of results as the caller gets it: alone if there is one, and in `out` if given."""
+    if isinstance(out, types.NoneType | types.Omitted):
+        return (
+            (lambda results, out: results[0]) if len(results) == 1 else lambda results, out: results
+        )
+    if isinstance(out, types.Array):
+        return lambda results, out: deliver(results, (out,))
+    if len(out) != len(results) or any(array.dtype != results[0].dtype for array in out):
+        raise TypeError(f"out must hold {len(results)} array(s) of {results[0].dtype}.")
+
+    def implementation(results: Any, out: Any) -> Any:
+        for index in range(len(results)):
+            if out[index].shape != results[index].shape:
+                raise ValueError("out does not have the shape of the result.")
+            out[index][...] = results[index]
+        return deliver(out, None)
+
+    return implementation
+
+
+@compiled_only
+def call_kernel(name: Any, inputs: Any, maximize: Any) -> Any:
+    """The tuple of results of the kernel `name`, for a tuple of scalars and arrays."""
+    if not isinstance(name, types.StringLiteral):
+        return None
+    for kind in inputs:
+        if not isinstance(getattr(kind, "dtype", kind), types.Float | types.Integer):
+            raise TypeError(f"{name.literal_value} takes real numbers and arrays, not {kind}.")
+    if not isinstance(maximize, types.Boolean):
+        raise TypeError(f"maximize must be True or False, not {maximize}.")
+    bits = result_bits(inputs.types[:2])
+    known = isinstance(maximize, types.BooleanLiteral)
+    programs = [
+        catalog.program(name.literal_value, bits, maximize.literal_value if known else direction)
+        for direction in (True, False)
+    ]
+    up, down = map(register, programs)
+    if not any(isinstance(kind, types.Array) for kind in inputs):
+        return lambda name, inputs, maximize: (
+            evaluate(up, inputs) if maximize else evaluate(down, inputs)
+        )
+    like = (np.dtype(f"float{bits}").type(0),) * len(programs[0].outputs)
+
+    def implementation(name: Any, inputs: Any, maximize: Any) -> Any:
+        shape = common_shape(inputs)
+        results = _allocate(shape, like)
+        operands = _all_flat(inputs + results, shape)
+        if maximize:
+            evaluate_arrays(up, operands)
+        else:
+            evaluate_arrays(down, operands)
+        return results
+
+    return implementation
+
+
+def compiles_as(template: Callable[[str], Callable[..., Any]]) -> Callable[[Function], Function]:
+    """Make a public function callable from compiled code, with the body `template(its name)`."""
+
+    def decorate(function: Function) -> Function:
+        body = template(function.__name__)
+
+        def typer(*args: Any, **keywords: Any) -> Any:
+            return body
+
+        typer.__wrapped__ = body  # type: ignore[attr-defined]
+        overload(function, jit_options=INLINED, prefer_literal=True, strict=False)(typer)
+        return function
+
+    return decorate
+
+
+def of_z(name: str) -> Callable[..., Any]:
+    return lambda z, out=None: deliver(call_kernel(name, (z,), True), out)
+
+
+def of_incumbent(name: str) -> Callable[..., Any]:
+    return lambda mean, std, best, maximize=True, out=None: deliver(
+        call_kernel(name, (mean, std, best), maximize), out
+    )
