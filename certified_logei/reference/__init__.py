@@ -8,6 +8,7 @@ Examples
 """
 
 from certified_logei.reference.arrays import rounded
+from certified_logei.reference.batch import q_log_ei, q_log_ei_grad, q_log_nei, q_log_nei_grad
 from certified_logei.reference.functions import (
     ei,
     ei_grad,
@@ -50,5 +51,9 @@ __all__ = [
     "log_pi_grad",
     "log_prob_between",
     "log_prob_between_grad",
+    "q_log_ei",
+    "q_log_ei_grad",
+    "q_log_nei",
+    "q_log_nei_grad",
     "rounded",
 ]

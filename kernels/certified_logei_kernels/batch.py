@@ -1,0 +1,262 @@
+"""The smoothed batch EI over joint draws, a cache-sized tile of draws at a time.
+
+A row is one draw of one batch. A tile is transposed, so that rows lie along the vector axis and
+the reduction over a batch's points is elementwise too.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import register_jitable
+
+from certified_logei_kernels import batch_terms as terms
+from certified_logei_kernels.caching import cached_jit
+from certified_logei_kernels.compiled import FLOATS, evaluate, evaluate_arrays, register
+
+Array = Any
+TILE = 256  # rows
+VECTOR = 32  # rows; whole vectors are read in place
+_helper = register_jitable(fastmath=False, error_model="numpy")
+
+
+def _array(kind: Any, rank: int, *, readonly: bool = False) -> Any:
+    return types.Array(kind, rank, "C", readonly=readonly)
+
+
+def _compiled(function: Any, key: object, *argument_types: Any) -> Any:
+    dispatcher = cached_jit(function, key)
+    dispatcher.compile(argument_types)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+@_helper
+def _tile_width(rows: int) -> int:
+    tiles = -(-rows // TILE)
+    return rows if rows < VECTOR else -(-rows // (tiles * VECTOR)) * VECTOR
+
+
+@_helper
+def _scratch(count: int, width: int) -> Array:
+    """Zeros, starting on a cache line."""
+    memory = np.zeros(count * width + 8)
+    start = -np.int64(memory.ctypes.data) % 64 // 8
+    return memory[start : start + count * width].reshape(count, width)
+
+
+@_helper
+def _fill(lane: Array, value: float) -> None:
+    for i in range(len(lane)):
+        lane[i] = value
+
+
+@functools.cache
+def draw_levels(bits: int, fat: bool) -> Any:
+    """A dispatcher that turns `levels` from each row's incumbent into its smoothed log utility.
+
+    `sign` is -1 to minimise. Unless `d_samples` is empty, it and `d_constraints` receive the
+    derivatives of each row's level.
+    """
+    feasibility = register(terms.program(terms.feasibility, bits, fat=fat))
+    free = register(terms.program(terms.utility, bits, fat=fat, constrained=False))
+    constrained = register(terms.program(terms.utility, bits, fat=fat, constrained=True))
+    share = register(terms.program(terms.share, bits, fat=fat))
+    maximum = register(terms.program(terms.smoothed_maximum, bits))
+    influence = register(terms.program(terms.influence))
+
+    def levels_of_draws(
+        samples: Array,
+        constraints: Array,
+        eta: Array,
+        tau_relu: float,
+        tau_max: float,
+        sign: float,
+        levels: Array,
+        d_samples: Array,
+        d_constraints: Array,
+    ) -> None:
+        count, rows, q = constraints.shape
+        width = _tile_width(rows)
+        lanes = _scratch(14 + 3 * q + count * (q + 2), width)
+        x, best, factor, exponent, penalty = lanes[0], lanes[1], lanes[2], lanes[3], lanes[4]
+        top, lead, total, surplus, leaders = lanes[5], lanes[6], lanes[7], lanes[8], lanes[9]
+        relu, inverse_relu, tau, inverse_tau = lanes[10], lanes[11], lanes[12], lanes[13]
+        level, slope, rank = lanes[14:], lanes[14 + q :], lanes[14 + 2 * q :]
+        etas, constraint_slope = lanes[14 + 3 * q :], lanes[14 + 3 * q + 2 * count :]
+        _fill(relu, tau_relu)
+        _fill(inverse_relu, 2 / tau_relu)
+        _fill(tau, tau_max)
+        _fill(inverse_tau, 1 / tau_max)
+        for k in range(count):
+            _fill(etas[k], eta[k])
+            _fill(etas[count + k], 1 / eta[k])
+
+        for start in range(0, rows, width):
+            live = min(width, rows - start)  # the rest of the last tile is computed and ignored
+            tile, tile_levels = samples[start:], levels[start:]
+            for i in range(live):
+                best[i] = sign * tile_levels[i]
+            for i in range(width):
+                top[i] = lead[i] = -math.inf
+                total[i] = surplus[i] = leaders[i] = 0.0
+
+            for j in range(q):
+                product = (factor, exponent, penalty)
+                if count:
+                    for i in range(width):
+                        factor[i], exponent[i], penalty[i] = 1.0, 0.0, 0.0
+                for k in range(count):
+                    column = constraints[k, start:, j]
+                    for i in range(live):
+                        x[i] = column[i]
+                    given, found = (x, etas[k], etas[count + k]), (constraint_slope[k * q + j],)
+                    evaluate_arrays(feasibility, given + product + product + found)
+                for i in range(live):
+                    x[i] = sign * tile[i, j]
+                point = (x, best, relu, inverse_relu, factor, exponent, penalty, top, lead)
+                results = (level[j], slope[j], rank[j], top, lead)
+                if count:
+                    evaluate_arrays(constrained, point + results)
+                else:
+                    evaluate_arrays(free, point + results)
+
+            sums = (total, surplus, leaders)
+            for j in range(q):  # each level gives way to its weight
+                place = (level[j], top, rank[j], lead, inverse_tau)
+                evaluate_arrays(share, place + sums + place[:1] + sums)
+            evaluate_arrays(maximum, (top, tau, total, surplus, leaders, top, total, surplus))
+            for i in range(live):
+                tile_levels[i] = top[i]
+
+            d_tile = d_samples[start:]
+            for j in range(q if len(d_samples) else 0):
+                evaluate_arrays(influence, (level[j], rank[j], lead, surplus, total, x))
+                for i in range(live):
+                    d_tile[i, j] = x[i] * slope[j, i]
+                for k in range(len(d_constraints)):
+                    column_out = d_constraints[k, start:, j]
+                    for i in range(live):
+                        column_out[i] = x[i] * constraint_slope[k * q + j, i]
+
+    result, double = FLOATS[bits], types.float64
+    return _compiled(
+        levels_of_draws,
+        (bits, fat),
+        _array(result, 2, readonly=True),
+        _array(double, 3),
+        _array(double, 1),
+        *[double] * 3,
+        _array(double, 1),
+        _array(result, 2),
+        _array(result, 3),
+    )
+
+
+@functools.cache
+def average_draws(bits: int) -> Any:
+    """A dispatcher that puts the log mean of exp(`levels`) in `values`, and says if none is NaN.
+
+    Unless `d_samples` is empty, the derivatives become those of `values`, and `levels` becomes
+    the derivative in each row's incumbent.
+    """
+    weight = register(terms.program(terms.draw_weight, bits))
+    log_mean = register(terms.program(terms.log_mean))
+
+    def average(
+        levels: Array, sign: float, values: Array, d_samples: Array, d_constraints: Array
+    ) -> bool:
+        batches = len(values)
+        table = levels.reshape(-1, batches)
+        sums = np.zeros((3, batches))
+        top, total, low = sums[0], sums[1], sums[2]
+        _fill(top, -math.inf)
+        for s in range(len(table)):
+            for b in range(batches):
+                top[b] = table[s, b] if table[s, b] > top[b] else top[b]
+        for s in range(len(table)):
+            for b in range(batches):
+                table[s, b] = top[b] - table[s, b]
+        evaluate_arrays(weight, (levels, levels))
+        for s in range(len(table)):
+            for b in range(batches):  # Knuth's two-sum: the error must not grow with the draws
+                before, term = total[b], table[s, b]
+                total[b] = after = before + term
+                part = after - before
+                low[b] += (before - (after - part)) + (term - part)
+        valid = True
+        for b in range(batches):
+            (value,) = evaluate(log_mean, (top[b], total[b] + low[b], len(table)))
+            values[b], total[b] = value, 1 / (total[b] + low[b])
+            valid &= not math.isnan(value)
+
+        if len(d_samples):
+            for s in range(len(table)):
+                for b in range(batches):
+                    table[s, b] *= total[b]
+            for k in range(len(d_constraints)):
+                for row in range(len(levels)):
+                    for j in range(d_samples.shape[1]):
+                        d_constraints[k, row, j] *= levels[row]
+            for row in range(len(levels)):
+                share, d_best = sign * levels[row], 0.0
+                for j in range(d_samples.shape[1]):
+                    d_samples[row, j] = derivative = share * d_samples[row, j]
+                    d_best -= derivative
+                levels[row] = d_best
+        return valid
+
+    result, double = FLOATS[bits], types.float64
+    return _compiled(
+        average,
+        bits,
+        _array(double, 1),
+        double,
+        _array(result, 1),
+        _array(result, 2),
+        _array(result, 3),
+    )
+
+
+@functools.cache
+def incumbents() -> Any:
+    """A dispatcher that puts each row's best feasible baseline point in `best`.
+
+    `best` holds the fallback on entry, and gets NaN for invalid input. `shares` receives the
+    derivative in each baseline point: equal parts for ties, and 0 throughout after a fallback.
+    """
+
+    def best_feasible(
+        baseline: Array, constraints: Array, sign: float, best: Array, shares: Array
+    ) -> None:
+        count, rows, points = constraints.shape
+        for row in range(rows):
+            top, valid, ties = -math.inf, True, 0
+            for j in range(points):
+                feasible = True
+                valid &= math.isfinite(baseline[row, j])
+                for k in range(count):
+                    valid &= math.isfinite(constraints[k, row, j])
+                    feasible &= constraints[k, row, j] <= 0
+                shares[row, j] = sign * baseline[row, j] if feasible else math.nan
+                top = shares[row, j] if shares[row, j] > top else top
+            for j in range(points):
+                ties += shares[row, j] == top
+            part = 1 / max(ties, 1)
+            for j in range(points):
+                shares[row, j] = part if shares[row, j] == top else 0.0
+            if ties or not valid:
+                best[row] = sign * top if valid else math.nan
+
+    double = types.float64
+    return _compiled(
+        best_feasible,
+        None,
+        _array(double, 2, readonly=True),
+        _array(double, 3),
+        double,
+        _array(double, 1),
+        _array(double, 2),
+    )
