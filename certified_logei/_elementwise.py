@@ -8,10 +8,13 @@ import numpy as np
 from certified_logei_kernels import catalog, compiled
 from certified_logei_kernels.float_mode import default_float_mode
 
-from certified_logei import _arguments
+from certified_logei import _arguments, _containers, _threads
 from certified_logei._arguments import FLOAT32, FLOAT64, Array
+from certified_logei._threads import SPLIT_FROM
 
 BLOCK = 8192  # elements that are copied at a time when a layout needs it
+# With delay_bufalloc an iterator touches no data until it is reset or given a range.
+_BLOCKWISE: Any = ["external_loop", "buffered", "grow_inner", "ranged", "delay_bufalloc"]
 _BITS = {FLOAT32: 32, FLOAT64: 64}
 _SCALARS = (float, np.float64, np.float32, int)
 Route = Callable[[tuple[Any, ...]], Any]
@@ -41,6 +44,10 @@ class Elementwise:
             result = route(args)
             if result is not None:
                 return result
+        call = functools.partial(_call, self.name, self.maximize, out, nan_policy, workers)
+        result = _containers.dispatch(call, dict(zip(self.argument_names, args, strict=True)), out)
+        if result is not None:
+            return result
         with default_float_mode():
             return self._general(args, out, nan_policy, workers)
 
@@ -96,18 +103,24 @@ class Elementwise:
                 return None
         outputs = [np.empty(shape, dtype) for _ in range(self.output_count)]
         operands += outputs if flat else [array.ravel() for array in outputs]
-        if not array_entry(self.name, self.maximize, bits, tuple(input_bits))(tuple(operands)):
+        entry = array_entry(self.name, self.maximize, bits, tuple(input_bits))
+        if not (
+            entry(tuple(operands)) if len(operands[0]) < SPLIT_FROM else _split(entry, operands)
+        ):
             return None
         return outputs[0] if self.output_count == 1 else tuple(outputs)
 
     def _general(self, args: tuple[Any, ...], out: Any, nan_policy: str, workers: Any) -> Any:
         raises = _arguments.raises_on_nan(nan_policy)
+        if workers is not None:
+            _threads.thread_count(workers)
         named = zip(self.argument_names, args, strict=True)
         arrays = {name: _arguments.as_floats(name, value) for name, value in named}
         shape = _arguments.broadcast_shape(arrays)
         dtype = _arguments.result_dtype(*args[:2])
         if out is None:
-            outputs, valid = self._run(list(arrays.values()), (None,) * self.output_count, dtype)
+            missing = (None,) * self.output_count
+            outputs, valid = self._run(list(arrays.values()), missing, dtype, workers)
             if raises and not (valid and outputs[0].size):
                 _arguments.check_values(arrays)
             if not shape:
@@ -115,12 +128,12 @@ class Elementwise:
         else:
             outputs = _arguments.check_outputs(out, self.output_count, shape, dtype)
             if raises:  # first, because `out` may hold the inputs
-                _arguments.check_values(arrays)
-            self._run(list(arrays.values()), outputs, dtype)
+                _check_in_threads(arrays, workers)
+            self._run(list(arrays.values()), outputs, dtype, workers)
         return outputs[0] if self.output_count == 1 else outputs
 
     def _run(
-        self, inputs: list[Array], outputs: tuple[Any, ...], dtype: np.dtype[Any]
+        self, inputs: list[Array], outputs: tuple[Any, ...], dtype: np.dtype[Any], workers: Any
     ) -> tuple[tuple[Any, ...], bool]:
         """Fill `outputs`, allocating those that are None. Also says whether none is NaN."""
         dtypes = [x.dtype if x.size > 1 else FLOAT64 for x in inputs]
@@ -129,14 +142,65 @@ class Elementwise:
         write: Any = ["writeonly", "allocate", "no_subtype", "overlap_assume_elementwise"]
         blocks = np.nditer(
             [*(x.astype(t, copy=False) for x, t in zip(inputs, dtypes, strict=True)), *outputs],
-            ["external_loop", "buffered", "grow_inner", "copy_if_overlap", "zerosize_ok"],
+            [*_BLOCKWISE, "copy_if_overlap", "zerosize_ok"],
             [read] * len(inputs) + [write] * len(outputs),
             dtypes + [dtype] * len(outputs),
             buffersize=BLOCK,
         )
         with blocks:
-            valid = sum(not entry(block) for block in blocks) == 0
+            if blocks.itersize < SPLIT_FROM:
+                blocks.reset()
+                valid = sum(not entry(block) for block in blocks) == 0
+            else:  # this iterator only allocates and undoes overlap
+                piece = functools.partial(_run_range, entry, blocks.operands, len(inputs))
+                valid = all(_threads.in_pieces(piece, blocks.itersize, workers))
             return tuple(blocks.operands[len(inputs) :]), valid
+
+
+def _call(name: str, maximize: bool, out: Any, nan_policy: str, workers: Any, *args: Any) -> Any:
+    return KERNEL[name][maximize](args, out, nan_policy, workers)
+
+
+def _split(entry: Route, operands: list[Array]) -> bool:
+    """`entry` on pieces of 1-D operands, in threads."""
+
+    def piece(start: int, stop: int) -> Any:
+        return entry(tuple([x[start:stop] if len(x) > 1 else x for x in operands]))
+
+    return all(_threads.in_pieces(piece, len(operands[0]), None))
+
+
+def _run_range(
+    entry: Route, operands: tuple[Array, ...], input_count: int, start: int, stop: int
+) -> bool:
+    """`entry` on a range of the broadcast operands, counted in their order in memory."""
+    access: Any = [["readonly" if i < input_count else "writeonly"] for i in range(len(operands))]
+    # Each block takes the GIL once, so threads want longer ones.
+    with np.nditer(operands, _BLOCKWISE, access, buffersize=4 * BLOCK) as blocks:
+        blocks.iterrange = (start, stop)
+        return sum(not entry(block) for block in blocks) == 0
+
+
+def _check_in_threads(arrays: dict[str, Array], workers: Any) -> None:
+    """`check_values`, spared its passes over large arrays if their extremes are valid."""
+
+    def extremes(array: Array) -> Array:
+        if array.size < SPLIT_FROM or not array.flags.forc:
+            return array
+        flat = array.ravel("K")
+        ends = _threads.in_pieces(
+            lambda i, j: (flat[i:j].min(), flat[i:j].max()), flat.size, workers
+        )
+        return np.array(ends)
+
+    try:
+        paired = ("lower", "upper")
+        _arguments.check_values({k: x if k in paired else extremes(x) for k, x in arrays.items()})
+    except _arguments.InvalidElement:
+        pass
+    else:
+        return
+    _arguments.check_values(arrays)
 
 
 class _Directions(dict[bool, Elementwise]):
