@@ -5,7 +5,16 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from certified_logei_kernels import ei, log_ei, log_pi
+from certified_logei_kernels import (
+    between,
+    ei,
+    log_ei,
+    log_pi,
+    lognormal,
+    lognormal_grad,
+    rounded_log,
+    sums,
+)
 from certified_logei_kernels.coefficients import FORMATS
 from certified_logei_kernels.graph import Program, trace
 
@@ -21,17 +30,34 @@ KERNELS: dict[str, Callable[..., Any]] = {
         ei.ei_grad,
         log_pi.log_pi,
         log_pi.log_pi_grad,
+        between.log_prob_between,
+        between.log_prob_between_grad,
+        lognormal.log_ei_lognormal,
+        lognormal_grad.log_ei_lognormal_grad,
+        lognormal.ei_lognormal,
+        lognormal_grad.ei_lognormal_grad,
+    )
+}
+# Steps of other public functions, for the float64 format only.
+STEPS: dict[str, Callable[..., Any]] = {
+    step.__name__: step
+    for step in (
+        rounded_log.rounded_log,
+        sums.add_term,
+        sums.shifted_exp,
+        sums.log_mean,
+        sums.term_slopes,
     )
 }
 
 
 def has_direction(name: str) -> bool:
     """Whether the kernel takes `maximize`."""
-    return "maximize" in inspect.signature(KERNELS[name]).parameters
+    return "maximize" in inspect.signature((KERNELS | STEPS)[name]).parameters
 
 
 @functools.cache
 def program(name: str, bits: int, maximize: bool = True) -> Program:
     """The traced kernel. Its inputs are float64 and its results have `bits` bits."""
     options = {"maximize": maximize} if has_direction(name) else {}
-    return trace(KERNELS[name], FORMAT_BY_BITS[bits], **options)
+    return trace((KERNELS | STEPS)[name], FORMAT_BY_BITS[bits], **options)

@@ -1,0 +1,166 @@
+"""The log probability of an interval, and its gradient. See proofs/interval-kernel.md."""
+
+import math
+from typing import NamedTuple
+
+from certified_logei_kernels.density import density, log_with_density
+from certified_logei_kernels.formats import Format
+from certified_logei_kernels.graph import Condition, Real
+from certified_logei_kernels.log import log1p_small
+from certified_logei_kernels.mills import PEAK_DENSITY, Decay, decay, mills_slope_from_zero
+from certified_logei_kernels.primitives import (
+    ONE,
+    ZERO,
+    Pair,
+    fma,
+    is_finite,
+    minimum,
+    nan_unless,
+    pair_product,
+    scale,
+    select,
+)
+from certified_logei_kernels.scaled import Scaled, select_scaled
+from certified_logei_kernels.standardise import Standard, standardise
+from certified_logei_kernels.tail import TAIL_CAP, TAIL_RANGE, mills_slope, tail
+from certified_logei_kernels.wide import add, distance, widen
+
+NARROW = 70  # an interval under 2**-NARROW deviations has width times density as its probability
+LIKELY = 0.25  # a smaller chance to miss is within the range of log1p_small
+GROW, SHRINK = 60, 8  # keep a narrow interval's width, and std, well inside the normal numbers
+
+
+class _Parts(NamedTuple):
+    """`first` runs from an end to the mean. `second` runs to the upper end, from the mean if that
+    is inside and else from the lower end.
+    """
+
+    inside: Condition
+    narrow: Condition
+    first: Standard
+    second: Standard
+    near: Real  # |first.z|, capped
+    step: Real  # second.z, capped
+    across: Decay  # of the density along `second`, away from the mean
+    # Their quotient is the probability inside, and that over phi(first.z) outside.
+    numerator: Real
+    denominator: Real
+    value: Real
+    valid: Condition
+
+
+def _half_product(fmt: Format, a: Real, b: Real, low: Real) -> Pair:
+    """a * b / 2, where `low` is the low word of both if they are equal, and else 0."""
+    product = pair_product(fmt, 0.5 * a, b)
+    return Pair(product.high, fma(a, low, product.low))
+
+
+def _parts(fmt: Format, mean: Real, std: Real, lower: Real, upper: Real) -> _Parts:
+    inside = (lower <= mean) & (mean <= upper)
+    first = standardise(fmt, mean, std, select(mean > upper, upper, lower), True)
+    second = standardise(fmt, upper, std, select(inside, mean, lower), True)
+    near, step = minimum(abs(first.z.high), TAIL_CAP), minimum(second.z.high, TAIL_CAP)
+    start = select(inside, 0.0, near)
+    far = start + step
+    across = decay(fmt, _half_product(fmt, step, start + far, select(inside, second.z.low, 0.0)))
+    back = decay(fmt, _half_product(fmt, near, near, first.z.low))
+    at_near, at_far = tail(fmt, near, TAIL_RANGE), tail(fmt, far, TAIL_RANGE)
+
+    difference = step * mills_slope(fmt, near, far)
+    one_side = fma(at_near.g1, across.lost, across.left * (difference * at_near.g2))
+    halves = fma(
+        back.left,
+        near * mills_slope_from_zero(fmt, near),
+        across.left * (far * mills_slope_from_zero(fmt, far)),
+    )
+    both_sides = fma(PEAK_DENSITY, halves, 0.5 * (back.lost + across.lost))
+    tails = fma(back.left * at_near.g1, at_far.g2, across.left * at_far.g1 * at_near.g2)
+    miss = PEAK_DENSITY * tails / (at_near.g2 * at_far.g2)
+    numerator, denominator = select(inside, both_sides, one_side), select(inside, 1.0, at_near.g2)
+
+    width = upper - lower
+    narrow = width * 2.0**NARROW < std
+    general = log_with_density(
+        fmt,
+        select(narrow, width * 2.0**GROW, numerator),
+        select(narrow, std * 2.0**-SHRINK, denominator),
+        select(narrow, -(GROW + SHRINK), 0.0),
+        first.z,
+        inside & ~narrow,
+        ZERO,
+    )
+    value = select(inside & (miss < LIKELY), log1p_small(fmt, -miss), general)
+    # A single point has no mass, unless all the mass is there.
+    value = select((lower < upper) | (inside & (std <= 0.0)), value, -math.inf)
+    valid = is_finite(mean) & is_finite(std) & (std >= 0.0) & (lower <= upper)
+    return _Parts(
+        inside, narrow, first, second, near, step, across, numerator, denominator, value, valid
+    )
+
+
+def log_prob_between(
+    fmt: Format, mean: Real, std: Real, lower: Real, upper: Real
+) -> tuple[Real, ...]:
+    p = _parts(fmt, mean, std, lower, upper)
+    return nan_unless(p.valid, p.value)
+
+
+def _sign(positive: Condition) -> Scaled:
+    return Scaled(select(positive, 1.0, -1.0))
+
+
+def _inside_moments(fmt: Format, p: _Parts, std: Scaled) -> tuple[Scaled, Scaled]:
+    a, b = p.first.z, p.second.z
+    finite = (p.near < TAIL_CAP) & (p.step < TAIL_CAP)
+    offset = (p.step - p.near) + select(finite, b.low - a.low, 0.0)
+    phi_a, phi_b = density(fmt, a), density(fmt, b)
+    lost = decay(fmt, Pair(0.5 * abs(offset) * (p.near + p.step))).lost
+    drop = select_scaled(offset < 0.0, phi_b * Scaled(-lost), phi_a * Scaled(lost))
+    moments = [
+        select_scaled(capped < TAIL_CAP, phi * distance(end, std), phi)
+        for end, capped, phi in ((p.first, p.near, phi_a), (p.second, p.step, phi_b))
+    ]
+    return drop / Scaled(p.numerator), add(fmt, *moments) / Scaled(-p.numerator)
+
+
+def _outside_moments(fmt: Format, p: _Parts, std: Scaled) -> tuple[Scaled, Scaled]:
+    inverse = p.denominator / p.numerator
+    size = Scaled(p.across.lost * inverse)
+    fall = widen(p.step * p.across.left) * Scaled(-inverse)
+    return size * _sign(~p.first.improves), add(fmt, distance(p.first, std) * size, fall)
+
+
+def _point_moments(fmt: Format, p: _Parts, std: Scaled, width: Real) -> tuple[Scaled, Scaled]:
+    """Where the mass is in effect at one point: a narrow interval's centre, or a remote end."""
+    half = scale(fmt, select(p.narrow, width, 0.0), -p.first.exponent - 1.0)
+    gap = select(p.first.improves & ~p.inside, -half, half) - p.first.gap.high
+    z = distance(p.first._replace(gap=Pair(gap)), std)
+    return z * _sign(gap >= 0.0), add(fmt, z * z, Scaled(-ONE))
+
+
+def log_prob_between_grad(
+    fmt: Format, mean: Real, std: Real, lower: Real, upper: Real
+) -> tuple[Real, ...]:
+    """The derivatives are E[Z] / std and E[Z**2 - 1] / std, given that Z is in the interval."""
+    p = _parts(fmt, mean, std, lower, upper)
+    wide_std = widen(std)
+    at_point = p.narrow | (~p.inside & ~(p.near < TAIL_CAP))
+    d_mean, d_std = (
+        (
+            select_scaled(at_point, point, select_scaled(p.inside, within, beyond)) / wide_std
+        ).rounded(fmt)
+        for point, within, beyond in zip(
+            _point_moments(fmt, p, wide_std, upper - lower),
+            _inside_moments(fmt, p, wide_std),
+            _outside_moments(fmt, p, wide_std),
+            strict=True,
+        )
+    )
+    # The limits for a point mass, which also hold for an interval at infinity.
+    rises, falls = mean <= lower, mean >= upper
+    limit_mean = select(rises, select(falls, 0.0, math.inf), select(falls, -math.inf, 0.0))
+    limit_std = select(p.inside, select(rises & falls, -math.inf, 0.0), math.inf)
+    regular = (std > 0.0) & (lower < math.inf) & (upper > -math.inf)
+    return nan_unless(
+        p.valid, p.value, select(regular, d_mean, limit_mean), select(regular, d_std, limit_std)
+    )
