@@ -59,7 +59,8 @@ def _constrained(
         count = 3 + (len(args) - 3) // 2 if suffix else 1
         if out is not None:
             out = _arguments.check_outputs(out, count, shape, dtype)
-        high, low, slopes = np.zeros(shape), np.zeros(shape), []
+        high, low = np.zeros(shape), np.zeros(shape)
+        slopes: list[Any] = []
         for prefix, group in _groups(args):
             if dtype == FLOAT64:  # so that a float32 constraint does not limit the accuracy
                 group["mean"] = arrays[prefix + "mean"].astype(FLOAT64, copy=False)

@@ -45,7 +45,7 @@ def interval_inputs(
     std, z = _deviations(rng, count, dtype), hard_z(rng, count, dtype).astype(np.float64)
     with np.errstate(all="ignore"):
         tiny = 2.0 ** rng.uniform(-100, 0, count)
-        z = _one_of(rng, z, z, z, tiny * rng.normal(size=count))
+        z = _one_of(rng, z, z, z, tiny * rng.normal(size=count)).astype(np.float64)
         mean = (z * std * rng.choice([0.0, 0.37, -1.0, -1.0], count)).astype(dtype)
         mean = np.where(np.isfinite(mean), mean, any_float(rng, count, dtype))
         end = mean + z * std

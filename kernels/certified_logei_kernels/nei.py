@@ -1,6 +1,7 @@
 """log_nei's reduction, compiled: tile by tile, and always in float64 (proofs/composites.md)."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from certified_logei_kernels.compiled import FLOATS, evaluate_arrays, register
 TILE = 4096  # terms at a time, in whole columns
 # A sum of EIs within this factor of 1 lost nothing to underflow or overflow.
 DIRECT_RANGE = 2.0**900
-_step = register_jitable(fastmath=False, error_model="numpy")
+_step: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable(
+    fastmath=False, error_model="numpy"
+)
 
 
 @_step
