@@ -7,7 +7,7 @@ import numpy as np
 from certified_logei_kernels.batch_terms import TEMPERATURES
 from numba.extending import register_jitable
 
-from certified_logei import _arguments
+from certified_logei import _arguments, _containers
 from certified_logei._arguments import Array
 
 Shape = tuple[int, ...]
@@ -26,7 +26,6 @@ CONSTRAINT_RULE = "it needs the axes of the samples that it constrains, each of 
 ETA_RULE = "it must be one number, or one for each constraint"
 
 
-@register_jitable
 def fits(shape: Shape, target: Shape) -> bool:
     """Whether `shape` has the rank of `target` and broadcasts to it."""
     if len(shape) != len(target):
@@ -35,6 +34,18 @@ def fits(shape: Shape, target: Shape) -> bool:
         if length != 1 and length != wanted:
             return False
     return True
+
+
+register_jitable(fits)
+
+
+def plain_floats(name: str, value: Any) -> Array:
+    """`as_floats` for a result that cannot carry a mask, so a masked element is refused."""
+    value = _containers.stacked(value)
+    if _containers.kind_of([value]) == "masked":
+        reason = "a masked element has no value. Fill it or leave it out"
+        _arguments.refuse(name, value, np.ma.getmaskarray(value), reason)
+    return _arguments.as_floats(name, value)
 
 
 def _require(holds: bool, name: str, shape: Shape, rule: str, beside: str = "") -> None:

@@ -25,13 +25,15 @@ def _absent(kind: Any) -> bool:
     return isinstance(kind, types.NoneType | types.Omitted)
 
 
-@register_jitable
 def _assign(target: Any, source: Any) -> Any:
     """`target[...] = source`, which takes Numba many seconds to compile."""
     whole = np.broadcast_to(source, target.shape)
     for index in np.ndindex(target.shape):
         target[index] = whole[index]
     return target
+
+
+register_jitable(_assign)
 
 
 @compiled_only

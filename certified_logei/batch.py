@@ -13,11 +13,13 @@ from numpy.typing import ArrayLike
 
 from certified_logei import _arguments
 from certified_logei import _batch_arguments as rules
-from certified_logei._arguments import FLOAT64, Array, as_floats
-from certified_logei._batch_arguments import ETA, TAU_MAX, TAU_RELU
+from certified_logei._arguments import FLOAT64, Array
+from certified_logei._batch_arguments import ETA, TAU_MAX, TAU_RELU, plain_floats
 from certified_logei._batch_jit import of_baseline, of_best
 from certified_logei._jit import compiles_as
 from certified_logei.analytic import NanPolicy
+
+__all__ = ["ETA", "TAU_MAX", "TAU_RELU", "q_log_ei", "q_log_ei_grad", "q_log_nei", "q_log_nei_grad"]
 
 Constraints = Iterable[ArrayLike] | None
 
@@ -145,7 +147,7 @@ def q_log_nei(
     """
     smoothing = fat, tau_relu, tau_max, eta
     with default_float_mode():
-        y, limits, best, _ = _noisy(
+        y, limits, best, _ = noisy_arguments(
             samples, baseline, constraints, baseline_constraints, fallback, maximize, nan_policy
         )
         return _deliver(scores(y, best, limits, maximize, *smoothing, nan_policy, 0)[:1], out)
@@ -179,7 +181,7 @@ def q_log_nei_grad(
     """
     smoothing = fat, tau_relu, tau_max, eta
     with default_float_mode(), np.errstate(all="ignore"):
-        y, limits, best, shares = _noisy(
+        y, limits, best, shares = noisy_arguments(
             samples, baseline, constraints, baseline_constraints, fallback, maximize, nan_policy
         )
         value, d_samples, d_best, d_constraints = scores(
@@ -209,10 +211,10 @@ def scores(
     """
     raises = _arguments.raises_on_nan(nan_policy)
     sign = 1.0 if _arguments.check_direction(maximize) else -1.0
-    y, incumbent = as_floats("samples", samples), as_floats("best", best)
+    y, incumbent = plain_floats("samples", samples), plain_floats("best", best)
     rules.check_samples(y.shape)
     rules.check_best("best", incumbent.shape, y.shape)
-    limits = rules.listed("constraints", constraints, y.shape, as_floats)
+    limits = rules.listed("constraints", constraints, y.shape, plain_floats)
     temperatures = (
         np.array(rules.etas(eta, len(limits)), FLOAT64),
         rules.temperature("tau_relu", tau_relu),
@@ -227,7 +229,7 @@ def scores(
     valid = False
     if y.size:
         rows, q = levels.size, y.shape[-1]
-        table = np.require(y, requirements="CA").reshape(rows, q)
+        table = np.require(y, requirements=("C", "A")).reshape(rows, q)
         stack = rules.stacked(limits, y.shape).reshape(-1, rows, q)
         d_tables = d_samples.reshape(-1, q), d_constraints.reshape(-1, rows, q)
         draw_levels = entry_point(kernels.draw_levels(bits, fat))
@@ -249,7 +251,7 @@ def best_feasible(
     best[...] = math.nan if fallback is None else fallback
     shape = best.size, baseline.shape[-1]
     entry_point(kernels.incumbents())(
-        np.require(baseline, FLOAT64, "CA").reshape(shape),
+        np.require(baseline, FLOAT64, ("C", "A")).reshape(shape),
         rules.stacked(limits, baseline.shape).reshape(len(limits), *shape),
         sign,
         best.ravel(),
@@ -267,7 +269,7 @@ def best_feasible(
     return best, shares
 
 
-def _noisy(
+def noisy_arguments(
     samples: ArrayLike,
     baseline: ArrayLike,
     constraints: Constraints,
@@ -277,14 +279,14 @@ def _noisy(
     nan_policy: str,
 ) -> tuple[Array, list[Array], Array, Array]:
     """The samples and their constraints, then `best_feasible` with the samples' axes."""
-    y, observed = as_floats("samples", samples), as_floats("baseline", baseline)
+    y, observed = plain_floats("samples", samples), plain_floats("baseline", baseline)
     rules.check_samples(y.shape)
     shape = rules.baseline_shape(observed.shape, y.shape)
-    limits = rules.listed("constraints", constraints, y.shape, as_floats)
-    known = rules.listed("baseline_constraints", baseline_constraints, observed.shape, as_floats)
+    limits = rules.listed("constraints", constraints, y.shape, plain_floats)
+    known = rules.listed("baseline_constraints", baseline_constraints, observed.shape, plain_floats)
     rules.check_same_constraints(len(limits), len(known))
     if fallback is not None:
-        fallback = as_floats("fallback", fallback)
+        fallback = plain_floats("fallback", fallback)
         rules.check_best("fallback", fallback.shape, observed.shape, "baseline")
     best, shares = best_feasible(observed, known, fallback, maximize, nan_policy)
     return y, list(limits.values()), best.reshape(shape[:-1]), shares.reshape(shape)

@@ -10,6 +10,7 @@ from support import DTYPES, require, same_bits
 
 from certified_logei import reference
 from certified_logei.batch import q_log_ei, q_log_ei_grad, q_log_nei, q_log_nei_grad
+from certified_logei.certify import smoothing
 from certified_logei.reference.batch import log_feasibility, log_improvement
 from certified_logei.reference.measure import ulp_error
 from certified_logei.reference.precision import exact, working_precision
@@ -101,7 +102,7 @@ def errors(samples, best, fat, options):
 @BOTH_FORMS
 @BOTH_TYPES
 def test_sampled_error_against_arb(dtype, fat):
-    for seed in range(3):
+    for seed in range(5):
         for number, (samples, best, options) in enumerate(hard_batches(dtype, seed)):
             with np.errstate(all="raise"):
                 q_log_ei_grad(samples, best, fat=fat, full=True, **options)
@@ -246,6 +247,7 @@ INFEASIBLE = {"constraints": [SQUARE], "baseline_constraints": [np.ones((3, 4))]
     [
         (q_log_ei, (np.zeros(3), 0.0), {}, r"samples has shape \(3,\)"),
         (q_log_ei, (np.zeros((0, 2)), 0.0), {}, "at least one draw"),
+        (q_log_ei, (np.ma.masked_equal(SQUARE, 0), 0.0), {}, r"samples\[0, 0, 0\].*masked"),
         (q_log_ei, (SQUARE, np.zeros(3)), {}, "pair with the wrong"),
         (q_log_ei, (SQUARE, 0.0), {"constraints": SQUARE}, "single constraint in a list"),
         (q_log_ei, (SQUARE, 0.0), {"tau_max": 0.0}, "tau_max is 0.0"),
@@ -283,3 +285,10 @@ def test_inside_compiled_code():
         compiled(samples, baseline[:5].copy(), limit, known, out[0])
     samples[0, 0, 0] = np.nan
     assert np.isnan(compiled(samples, baseline, limit, known, out[0])[0][0])
+
+
+def test_smoothing_gap_holds_and_its_check_can_fail(monkeypatch):
+    assert all(bound <= 1 + 1e-15 for label, bound in smoothing.checks() if "sampled" in label)
+    monkeypatch.setattr(smoothing, "_excess", lambda fat: arb(2).log())
+    with working_precision(256), pytest.raises(ArithmeticError, match="a batch fails"):
+        smoothing._check_draws("fat", 0)

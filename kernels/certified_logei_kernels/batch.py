@@ -6,6 +6,7 @@ the reduction over a batch's points is elementwise too.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from certified_logei_kernels.compiled import FLOATS, evaluate, evaluate_arrays, 
 Array = Any
 TILE = 256  # rows
 VECTOR = 32  # rows; whole vectors are read in place
-_helper = register_jitable(fastmath=False, error_model="numpy")
+_helper: Callable[[Any], Any] = register_jitable(fastmath=False, error_model="numpy")
 
 
 def _array(kind: Any, rank: int, *, readonly: bool = False) -> Any:

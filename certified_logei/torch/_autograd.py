@@ -1,0 +1,147 @@
+"""Two ways into autograd, which share their numbers and their chain rule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from operator import gt
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from certified_logei._autodiff.operation import SECOND_DERIVATIVE, Operation
+from certified_logei.torch._operator import compute, operator
+
+_ORDINARY = (Tensor, torch.nn.Parameter)
+
+
+@dataclass(slots=True)
+class _Call:
+    operation: Operation
+    bits: int
+    wanted: list[bool]
+    devices: list[Any] | None  # of the operands; None if all are on the CPU
+
+
+def apply(operation: Operation, bits: int, operands: Sequence[Any]) -> Tensor:
+    """The value, joined to the graph of any operand that needs a gradient."""
+    if not torch.compiler.is_compiling() and _is_ordinary(operands):
+        recording = torch.is_grad_enabled()
+        wanted = [recording and type(x) is not float and x.requires_grad for x in operands]
+        value: Tensor = _Eager.apply(_Call(operation, bits, wanted, None), *operands)  # type: ignore[no-untyped-call]
+    else:
+        tensors = [
+            x
+            if isinstance(x, Tensor)
+            else torch.scalar_tensor(x, dtype=torch.float64, device="cpu")
+            for x in operands
+        ]
+        value = _apply_traceable(tensors, bits, *operation)
+    return value
+
+
+def _is_ordinary(operands: Sequence[Any]) -> bool:
+    """Whether the operands are plain data on the CPU, and no tracer or transform is watching."""
+    for x in operands:
+        if not (type(x) is float or (type(x) in _ORDINARY and x.is_cpu)):
+            return False
+    return not (
+        torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._get_tracing_state()
+    )
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _apply_traceable(operands: Sequence[Tensor], bits: int, *options: Any) -> Any:
+    wanted = [torch.is_grad_enabled() and _requires_grad(x) for x in operands]
+    call = _Call(Operation(*options), bits, wanted, [x.device for x in operands])
+    return _Traceable.apply(call, *operands)[0]  # type: ignore[no-untyped-call]
+
+
+def _requires_grad(x: Tensor) -> bool:
+    """At any level of the transforms: under vmap, `x.requires_grad` is always false."""
+    while not x.requires_grad and torch._C._functorch.is_functorch_wrapped_tensor(x):
+        x = torch._C._functorch.get_unwrapped(x)
+    return x.requires_grad
+
+
+def _chain(ctx: Any, upstream: Tensor, partials: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
+    """The gradient of each input. Autograd sums it over the axes that were broadcast."""
+    call: _Call = ctx.call
+    for axis in call.operation.reduced_axes:
+        upstream = upstream.unsqueeze(axis)
+    unused, remaining = upstream.logical_not(), iter(partials)  # a partial may be infinite
+    gradients: list[Tensor | None] = [None]
+    for index, want in enumerate(call.wanted):
+        if not want:
+            gradients.append(None)
+            continue
+        partial = next(remaining)
+        if torch.is_grad_enabled():  # the product must keep its derivative in `upstream`
+            gradient = upstream * partial.masked_fill(unused & ~partial.isfinite(), 0)
+        else:
+            gradient = (upstream * partial).masked_fill_(unused, 0)
+        gradients.append(gradient.to(call.devices[index]) if call.devices else gradient)
+    return tuple(gradients)
+
+
+class _Eager(torch.autograd.Function):
+    """For ordinary calls, which it spares the dispatcher and the binding of arguments."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *operands: Any) -> Tensor:
+        value, *partials = compute(call.operation, call.bits, operands, call.wanted)
+        ctx.call = call
+        ctx.save_for_backward(*partials, *compress(operands, call.wanted))
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        saved = ctx.saved_tensors
+        partials, operands = saved[: len(saved) // 2], saved[len(saved) // 2 :]
+        if torch.is_grad_enabled():
+            partials = [_FirstOrder.apply(partial, *operands) for partial in partials]  # type: ignore[no-untyped-call]
+        return _chain(ctx, upstream, partials)
+
+
+class _FirstOrder(torch.autograd.Function):
+    """Ties a partial derivative to the operands, so that it cannot pass for a constant."""
+
+    @staticmethod
+    def forward(partial: Tensor, *operands: Tensor) -> Tensor:
+        return partial.view_as(partial)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        raise NotImplementedError(SECOND_DERIVATIVE)
+
+
+class _Traceable(torch.autograd.Function):
+    """For compilers and transforms. Its outputs are the value and the partial derivatives."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(call: _Call, *operands: Tensor) -> tuple[Tensor, ...]:
+        return tuple(operator(operands, call.wanted, call.bits, *call.operation))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.call = inputs[0]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*output[1:])
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor | None, *beyond: Tensor | None) -> Any:
+        if any(gradient is not None for gradient in beyond):
+            raise NotImplementedError(SECOND_DERIVATIVE)
+        if any(map(gt, ctx.needs_input_grad[1:], ctx.call.wanted)):
+            raise RuntimeError("A transform hid from certified_logei that it needs a gradient.")
+        if upstream is None:
+            return (None,) * len(ctx.needs_input_grad)
+        return _chain(ctx, upstream, ctx.saved_tensors)

@@ -1,0 +1,90 @@
+"""The JAX adapter: the NumPy functions' bits, right gradients, and every transform."""
+
+import numpy as np
+import pytest
+from framework_cases import CASES, differences, stacked, weights
+from support import DTYPES, require, same_bits
+
+import certified_logei as cl
+
+jax = require("jax")
+jnp, clj = require("jax.numpy"), require("certified_logei.jax")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.mark.parametrize(("call", "arrays"), CASES.values(), ids=CASES)
+def test_values_and_gradients_under_jit_and_vmap(call, arrays, x64):
+    def both(*args):
+        value, pull_back = jax.vjp(lambda *x: call(clj, *x), *args)
+        return value, pull_back(jnp.asarray(weights(value.shape)))
+
+    assert same_bits(call(clj, *arrays), call(cl, *arrays))
+    singles, together = stacked(arrays, {len(arrays) - 1})
+    axes = (*[None] * (len(arrays) - 1), -1)
+    values, gradients = jax.jit(jax.vmap(both, axes))(*together)
+    for n, single in enumerate(singles):
+        assert same_bits(np.asarray(values)[n], call(cl, *single))
+        for found, wanted in zip(gradients, differences(call, cl, single), strict=True):
+            np.testing.assert_allclose(np.asarray(found)[n], wanted, rtol=1e-6, atol=1e-8)
+
+
+def test_nested_and_single_vmaps():
+    samples = np.random.default_rng(0).normal(size=(2, 5, 3)).astype(np.float32)
+    best = np.float32([0.0, 0.5, 1.0])
+    found = jax.vmap(jax.vmap(clj.q_log_ei, (0, None)), (None, 0))(samples, best)
+    assert same_bits(found, [[cl.q_log_ei(x, b) for x in samples] for b in best])
+    assert same_bits(jax.vmap(clj.log_h)(best[:1]), cl.log_h(best[:1]))
+
+
+@pytest.mark.parametrize("count", [1, 300_000])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_subnormals_survive_flush_to_zero(dtype, count, x64):
+    def run(mean, std, tiny):
+        value, pull_back = jax.vjp(lambda *x: clj.ei(*x, 0.0), mean, std)
+        return value, *pull_back(jnp.ones_like(value)), clj.log_ei(tiny, tiny, 0.0)
+
+    mean = np.full(count, -38.0 if dtype is np.float64 else -13.3, dtype)
+    std, tiny = np.ones_like(mean), np.full_like(mean, 3 * np.finfo(dtype).smallest_subnormal)
+    wanted = *cl.ei_grad(mean, std, 0.0), cl.log_ei(tiny, tiny, 0.0)
+    assert all(0 < x[0] < np.finfo(dtype).tiny for x in wanted[:2])
+    assert all(map(same_bits, jax.jit(run)(mean, std, tiny), wanted))
+
+
+def test_python_best_is_not_rounded_without_x64():
+    def score(mean):
+        return clj.log_ei(mean, 2.0**-16, 1000.1)
+
+    mean = np.float32([1000.1])
+    for function in (score, jax.jit(score), jax.vmap(score)):
+        assert same_bits(function(jnp.asarray(mean)), cl.log_ei(mean, 2.0**-16, 1000.1))
+
+
+def test_zero_upstream_gradient_gives_zero():
+    def first(mean):
+        return clj.log_ei(mean, jnp.array([0.0, 0.0, -1.0]), 0.0, nan_policy="propagate")[0]
+
+    assert jax.grad(first)(jnp.array([2.0, -1.0, 0.0])).tolist() == [0.5, 0.0, 0.0]
+
+
+def test_second_derivative_raises():
+    for second in (jax.grad(jax.grad(clj.log_h)), jax.hessian(clj.log_h)):
+        with pytest.raises(NotImplementedError, match="first derivatives only"):
+            second(0.5)
+    # Differentiating a backward pass in its upstream gradient is first order.
+    pull_back = jax.vjp(clj.log_h, jnp.float32(0.5))[1]
+    assert jax.grad(lambda g: pull_back(g)[0])(0.0) == cl.log_h_grad(np.float32(0.5))[1]
+
+
+def test_refusals():
+    ones = jnp.ones(3)
+    with pytest.raises(ValueError, match=r"std\[0\] is -1"):
+        clj.log_ei(ones, -ones, 0.0)
+    with pytest.raises(Exception, match=r"std\[0\] is -1"):
+        jax.jit(clj.log_ei)(ones, -ones, 0.0).block_until_ready()
+    with pytest.raises(ValueError, match="Squeeze"):
+        jax.vmap(lambda x: clj.log_ei(x, x[:, None], 0.0))(jnp.ones((2, 3)))
