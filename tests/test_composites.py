@@ -149,9 +149,10 @@ def test_labels_and_masks_are_kept():
 def test_constrained_in_compiled_code():
     def score(mean, std, best, constraints):
         scalars = cl.log_constrained_ei_grad(0.0, 1.0, best, ((mean[0], std[0], 0.0, 1.0),))
-        return cl.log_constrained_ei(mean, std, best, constraints[:1]), scalars
+        return cl.log_constrained_ei(mean, std, best, constraints), scalars
 
-    args = constrained_problem(3, 40, np.float32)
+    mean, std, best, constraints = constrained_problem(3, 40, np.float32)
+    args = mean, std, best, constraints[:1]
     found, expected = numba.njit(score)(*args), score(*args)
     assert same_bits(found[0], expected[0])
     assert flat(found[1]) == flat(expected[1])

@@ -32,7 +32,13 @@ def test_known_cases(row):
 @pytest.mark.parametrize("maximize", [True, False])
 @pytest.mark.parametrize("name", ["log_ei_lognormal", "ei_lognormal"])
 def test_hard_inputs(name, maximize, dtype):
-    mean, std, log_best = lognormal_inputs(0, 300, dtype)
+    tiny, huge = np.finfo(dtype).smallest_subnormal, np.finfo(dtype).max
+    grid = np.meshgrid(
+        np.array([-huge, -1, 0, tiny, 1, huge], dtype),
+        np.array([0, tiny, np.sqrt(tiny), 1, np.sqrt(huge), huge], dtype),
+        [-1.7e308, -700, 0, 5e-324, 1, 700, 1e60, 1.7e308],
+    )
+    mean, std, log_best = map(np.append, lognormal_inputs(0, 300, dtype), grid)
     with np.errstate(all="raise"):
         results = getattr(cl, name + "_grad")(mean, std, log_best=log_best, maximize=maximize)
         value = getattr(cl, name)(mean, std, log_best=log_best, maximize=maximize)
