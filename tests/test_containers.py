@@ -13,6 +13,10 @@ FUNCTIONS = {
     "log_ei": lambda f, mean, std: f(mean, std, 0.3),
     "ei": lambda f, mean, std: f(mean, std, 0.3, maximize=False),
     "log_pi": lambda f, mean, std: f(mean, std, 0.3),
+    "log_prob_between": lambda f, mean, std: f(mean, std, mean - 2, 5.0),
+    "log_ei_lognormal": lambda f, mean, std: f(mean, std, best=std + 2, maximize=False),
+    "ei_lognormal": lambda f, mean, std: f(mean, std, best=2.0, maximize=False),
+    "log_constrained_ei": lambda f, mean, std: f(0.5, std, 0.3, [(mean, std, -1.0, std)]),
 }
 
 
@@ -136,6 +140,24 @@ def test_dask_errors():
         cl.log_ei(mean, 1.0, 0.0, out=np.empty(5))
     with pytest.raises(ValueError, match="differ in length"):
         cl.log_ei(mean[mean > 0.7], abs(mean)[mean > 2], 0.0).compute()
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_log_nei_drops_one_axis(axis):
+    da, pd = require("dask.array"), require("pandas")
+    mean = np.outer(STD[:3], MEAN)
+    expected = cl.log_nei_grad(mean, STD, 0.3, axis=axis)
+    lazy = cl.log_nei_grad(da.from_array(mean, 2), da.from_array(STD, 3), 0.3, axis=axis)
+    frame = pd.DataFrame(mean, list("xyz"), LABELS)
+    labelled = cl.log_nei_grad(frame, pd.Series(STD, LABELS).iloc[::-1], 0.3, axis=axis)
+    for results in (lazy, labelled):
+        assert all(map(same_bits, results, expected))
+    assert list(labelled[0].index) == (list("xyz") if axis else LABELS)
+    hidden = np.arange(15).reshape(3, 5) == 7
+    masked = cl.log_nei(np.ma.array(mean, mask=hidden), STD, 0.3, axis=axis)
+    assert same_bits(masked.compressed(), expected[0][~hidden.any(axis)])
+    members = [da.from_array(row, 2) for row in mean]
+    assert same_bits(cl.log_nei(members, STD, 0.3, axis=axis).compute(), expected[0])
 
 
 def test_xarray_pairs_axes_by_name():

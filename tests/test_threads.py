@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from certified_logei_kernels.float_mode import UNUSUAL_BITS, exchange_mode
 from support import DTYPES, same_bits
 
 import certified_logei as cl
 from certified_logei import _threads
+from certified_logei_kernels.float_mode import UNUSUAL_BITS, exchange_mode
 
 COUNT = 3 * _threads.SPLIT_FROM + 1234
 

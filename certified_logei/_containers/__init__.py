@@ -34,7 +34,7 @@ def kind_of(values: Iterable[Any]) -> str | None:
     return None
 
 
-def _module(kind: str) -> Any:
+def module(kind: str) -> Any:
     return importlib.import_module(f"{__name__}.{kind}")
 
 
@@ -44,7 +44,7 @@ def stacked(value: Any) -> Any:
         return value
     items = [stacked(item) for item in value] if isinstance(value[0], list | tuple) else value
     kind = kind_of(items)
-    return _module(kind).stack(items) if kind else value
+    return module(kind).stack(items) if kind else value
 
 
 def dispatch(
@@ -57,4 +57,4 @@ def dispatch(
         return None
     if out is not None and kind in ("lazy", "named_axes"):
         raise TypeError("out= does not work with Dask or xarray inputs; use the returned array.")
-    return _module(kind).apply(call, arguments, axis)
+    return module(kind).apply(call, arguments, axis)

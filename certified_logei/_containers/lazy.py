@@ -57,7 +57,7 @@ def _on_chunk(
 ) -> Any:
     """The results for one chunk, as a tuple of arrays of full rank."""
     named = dict(zip(chunks, blocks, strict=True))
-    _check_lengths(named, chunks)
+    check_lengths(named, chunks)
     try:
         with _threads.single_by_default():  # Dask already has a thread on each core
             results = call(*blocks)
@@ -78,7 +78,7 @@ def _on_chunk(
     )
 
 
-def _check_lengths(blocks: Mapping[str, Any], chunks: Mapping[str, Any]) -> None:
+def check_lengths(blocks: Mapping[str, Any], chunks: Mapping[str, Any]) -> None:
     """Chunks of unknown length must match: one that happens to hold one row may not broadcast."""
     lengths = {
         (axis - len(sizes_by_axis), blocks[name].shape[axis])

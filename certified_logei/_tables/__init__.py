@@ -1,0 +1,8 @@
+"""Tables of predictions in files, read and written a block at a time as Arrow tables."""
+
+try:
+    import pyarrow  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "Scoring files needs pyarrow: pip install 'certified-logei[score]'"
+    ) from error
