@@ -100,6 +100,14 @@ def test_a_mistake_is_named_once(target, kind, words):
     assert words in only(report).summary
 
 
+def test_a_derivative_of_the_wrong_sign_is_named():
+    def target(mean, std, best):
+        value, d_mean, d_std = cl.log_ei_grad(mean, std, best)
+        return value, -d_mean, d_std
+
+    assert "d_mean has the opposite sign" in only(audit(target, grad=True, **NEAR)).summary
+
+
 def test_variance_and_minimising_are_claims_that_can_hold():
     def target(mean, var, best):
         std = np.sqrt(var.astype(float))

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
 import audit_targets as planted
+import numba
 import numpy as np
 import pytest
 from support import ROOT, require
@@ -107,6 +108,7 @@ def test_a_missing_or_mismatched_baseline_never_passes(accepted, tmp_path):
     with pytest.raises(BaselineError, match="no baseline"):
         assert_no_regression(planted.good, tmp_path / "none.json")
     assert not list(tmp_path.iterdir())
+    assert main(["audit", "--baseline", str(accepted)]) == 2  # the target was forgotten
     for options in ({"dtype": "float32"}, {"z_range": (0, 1)}, {"max_ulp": 1e30}):
         with pytest.raises(BaselineError, match="was recorded with"):
             assert_no_regression(planted.good, accepted, **options)
@@ -180,12 +182,14 @@ def test_the_same_seed_gives_the_same_report_on_any_executor():
     target, claim = faulty(), {"dtype": "float32", "z_range": (-60, 10)}
     alone = audit(target, **claim).to_json()
     assert audit(target, **claim, jobs=2).to_json() == alone
-    cluster = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
+    cluster = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(**cluster) as local, distributed.Client(local) as client:
         assert audit(target, **claim, executor=client.get_executor()).to_json() == alone
         swept = sweep(f"{TARGETS}:good", start=0, stop=100, executor=client.get_executor())
     assert swept.count == 100
-    assert audit(target, **claim, seed=1).cases[0].probes != json.loads(alone)["cases"][0]["probes"]
+    assert (
+        json.loads(audit(target, **claim, seed=1).to_json())["cases"] != json.loads(alone)["cases"]
+    )
 
 
 def word(z):
@@ -210,6 +214,14 @@ def test_the_sweep_skips_nan_accepts_overflow_and_finds_one_bad_input():
     needle = np.float32(-3.01)
     bad = sweep(lambda z: planted.good(z) / (z != needle), start=word(-3), stop=word(-3.1))
     assert (bad.without_number, bad.worst_z, bad.worst_error) == (1, needle, math.inf)
+
+
+def test_the_sweep_takes_scalar_targets_and_finds_where_one_raises():
+    span = {"start": word(-1), "stop": word(-1) + 500}
+    for target in (planted.scalar_textbook, numba.njit(planted.scalar_textbook)):
+        assert 0 < sweep(target, **span).worst_error < 8
+    raised = sweep(planted.rude, start=word(-29.99), stop=word(-30.01))
+    assert raised.worst_z == np.nextafter(np.float32(-30), np.float32(-31))
 
 
 def test_an_exhaustive_audit_reports_what_sampling_misses(monkeypatch):

@@ -68,5 +68,6 @@ def test_the_textbook_lognormal_formula():
     found = findings("textbook_log_ei_lognormal", **claim)
     assert at([f for f in found if not f.region.std[0]], "value", "non-finite", -100)  # underflow
     lost = [f.region.std for f in found if f.kind == "non-finite" and f.region.std[0]]
-    assert any(high < 1e-3 for _, high in lost)  # cancellation
+    assert any(high < 0.5 for _, high in lost)  # cancellation
+    assert any("large incumbent" in f.summary for f in found)  # underflow of exp(log_best)
     assert any(low > 2 for low, _ in lost)  # overflow of exp(std**2 / 2)

@@ -126,7 +126,8 @@ def _probe(text: str) -> Probe:
 def _parse(document: Any) -> Baseline:
     given = {field.name: document["settings"][field.name] for field in fields(Settings)}
     given |= {name: _pair(given[name]) for name in ("z_range", "std_range")}
-    settings = Settings(**given | {"dtypes": tuple(given["dtypes"])})
+    given["dtypes"] = tuple(given["dtypes"])
+    settings = Settings(**given)
     records = {label: Record() for label in document["cases"]}
     for label, kind in document["behaviours"]:
         records[label].behaviours.append(_one_of(kind, BEHAVIOURS))

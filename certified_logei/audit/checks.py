@@ -9,7 +9,7 @@ from certified_logei.audit.claims import STD, groups
 from certified_logei.audit.findings import Finding, witness, witness_at
 from certified_logei.audit.regions import Region
 from certified_logei.audit.sample import FINE, Sample
-from certified_logei.audit.target import SCALARS, Failure
+from certified_logei.audit.target import FULL_ARRAYS, SCALARS, Failure
 
 _LEAST_INVERSION_ULP = 16.0
 
@@ -18,6 +18,8 @@ def rounded_incumbent(sample: Sample) -> Finding | None:
     case, target = sample.case, sample.target
     if not {"best", "log_best"} & set(case.claim.parameters):
         return None
+    if target.style == FULL_ARRAYS and case.dtype == "float32":
+        return None  # the array that it asks for cannot hold a wider incumbent
     wide, narrow = probes.with_wide_incumbent(case)
     results, failures = target.evaluate(wide)
     if failures or not len(wide):

@@ -8,6 +8,7 @@ from certified_logei_kernels.float_mode import default_float_mode
 from flint import arb
 
 from certified_logei import reference
+from certified_logei._batch_arguments import TAU_MAX
 from certified_logei._jobs import run_all
 from certified_logei.audit.claims import STD, Array, groups
 from certified_logei.audit.settings import Case
@@ -16,7 +17,7 @@ from certified_logei.reference.precision import exact, working_precision
 
 _BITS = 192
 _CHUNK = 500
-_DEFAULT_TAU_MAX = 1e-2
+_UNRESOLVED = 2.0**-20  # from this spacing of log EI on, its rounding can reorder the terms
 
 
 def _flat(value: Any) -> list[arb]:
@@ -30,14 +31,18 @@ def enclosures(case: Case, arguments: list[Any]) -> list[tuple[arb, Any] | None]
     named = dict(zip(claim.parameters, arguments, strict=True))
     if claim.directed:
         named["maximize"] = settings.maximize
-    function = getattr(reference, claim.name + "_grad" * settings.grad)
-    balls = _flat(function(**named))[: len(case.outputs)]
-    rules = measure.FLOORS.get(claim.name, measure.FLOORS["log_ei"])
+    name = claim.name + "_grad" * settings.grad
+    balls = _flat(getattr(reference, name)(**named))
     with working_precision(_BITS):
-        floors: list[Any] = [rule(named, balls) for rule in rules[: len(balls)]]
-        floors += [0.0] * (len(balls) - len(floors))
-        if claim.terms > 1 and settings.grad:
-            floors[1:] = _floors_of_terms(claim.terms, balls, "samples" in named)
+        floors: list[Any] = (
+            _floors_of_weights(balls, TAU_MAX)
+            if "samples" in named
+            else measure._row_floors(name, named, balls)
+        )
+        if claim.name == "log_nei" and abs(balls[0]) * float(case.info.eps) > _UNRESOLVED:
+            floors = _floors_of_weights(balls, 1.0)
+        # The derivatives in a constraint's own mean and std are not audited.
+        del balls[len(case.outputs) :], floors[len(case.outputs) :]
         point_mass = "std" in named and not np.all(named["std"])
         if settings.variance and settings.grad and not point_mass:
             twice_std = 2 * exact(np.ravel(named["std"])[0])
@@ -51,14 +56,10 @@ def enclosures(case: Case, arguments: list[Any]) -> list[tuple[arb, Any] | None]
     return judged
 
 
-def _floors_of_terms(terms: int, balls: list[arb], smoothed: bool) -> list[Any]:
-    """A term's weight is the exp of a difference of logs, so it takes on their absolute error."""
-    scale = abs(balls[0]).max(arb(1)) / (_DEFAULT_TAU_MAX if smoothed else 1)
-    floors: list[Any] = []
-    for start in range(1, len(balls), terms):
-        total = sum(map(abs, balls[start : start + terms])) * scale
-        floors += [total if total.is_finite() else 0.0] * terms
-    return floors
+def _floors_of_weights(balls: list[arb], tau: float) -> list[Any]:
+    """A term's weight is exp(a difference of logs / tau), which magnifies their rounding."""
+    total = sum(map(abs, balls[1:])) * abs(balls[0]).max(arb(1)) / tau
+    return [1.0] + [total if total.is_finite() else 0.0] * (len(balls) - 1)
 
 
 def _errors(task: tuple[Case, Array, Array]) -> Array:

@@ -13,7 +13,8 @@ from certified_logei.audit.report import CaseReport, Channel
 from certified_logei.audit.sample import FINE, Sample
 from certified_logei.audit.target import Target
 
-_CURVE_STEP = 0.04  # in `regions.stretch`
+_CURVE_POINTS = 600
+_OTHER_FRAMEWORK = " (for a torch or JAX function, name the framework)"
 
 
 def examine(
@@ -33,8 +34,10 @@ def examine(
     if mistake:
         groups, findings = [], [mistake]
     elif (sample.failed != FINE).all():  # more calls would only fail again
-        groups = [replace(grouping.faults(sample)[0], region=Region())]
+        groups = [replace(grouping.faults(sample)[0], scale=regions.USUAL, region=Region())]
         findings = [describe(sample, groups[0])]
+        if target.framework == "numpy" and findings[0].kind == "raises":
+            findings = [replace(findings[0], summary=findings[0].summary + _OTHER_FRAMEWORK)]
     else:
         replays = [accepted.replays() if accepted else first, first if extra is None else extra]
         seams = hunt.hunt(sample, np.concatenate(replays), effort)
@@ -43,7 +46,7 @@ def examine(
         others = (checks.rounded_incumbent, checks.position, checks.failing_batch)
         findings += filter(None, (check(sample) for check in (*others, checks.changed_input)))
         if target.narrowed:
-            summary = "returns a narrower type than it was given"
+            summary = "returns a narrower type than it was given" + _OTHER_FRAMEWORK
             findings.append(Finding(target.case.label, "narrow-result", "value", summary))
     return CaseReport(
         target.case.label,
@@ -63,12 +66,12 @@ def _channel(sample: Sample, name: str) -> Channel:
     shown = np.isfinite(z)
     if name == "gradient":
         shown &= np.isfinite(sample.judge("value")[1])
-    ends = regions.stretch(z[usual])
-    step = _CURVE_STEP * min(1.0, max(float(np.ptp(ends)) / 40, 1e-12))
+    ends = regions.plot_position(z[usual])
+    step = float(np.ptp(ends)) / _CURVE_POINTS or 1.0
 
     def curve(chosen: Array) -> list[tuple[float, float]]:
         rows = np.flatnonzero(chosen & shown)
-        keys = 2 * np.floor(regions.stretch(z[rows]) / step) + np.isinf(errors[rows])
+        keys = 2 * np.floor(regions.plot_position(z[rows]) / step) + np.isinf(errors[rows])
         rows = rows[regions.worst_of_each(keys, errors[rows])]
         return [(float(f"{z[row]:.10g}"), float(f"{errors[row]:.3g}")) for row in rows]
 

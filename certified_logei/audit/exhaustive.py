@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
+import numba
 import numpy as np
 from certified_logei_kernels.caching import cached_jit
 from certified_logei_kernels.float_mode import default_float_mode
@@ -34,13 +35,13 @@ class Sweep:
     bound: float  # on every error: the largest screened, plus the float64 kernel's proved bound
     worst_error: float  # at `worst_z`, from Arb
     worst_z: float
-    without_number: int  # inputs with NaN or a wrong infinity; then both errors are inf
+    without_number: int  # NaN, a wrong infinity, or the rest of a block after an exception
     candidates: tuple[float, ...]  # the worst z of the worst stretches
 
     def __str__(self) -> str:
         text = f"Exhaustive over {self.count:,} float32 inputs: "
         if self.without_number:
-            return f"{text}{self.without_number:,} give no number, such as z = {self.worst_z!r}."
+            return f"{text}{self.without_number:,} gave no number, such as z = {self.worst_z!r}."
         return (
             f"{text}the largest error is {self.worst_error:.6g} ulp, at z = {self.worst_z!r}; "
             f"none is above {self.bound * (1 + 1e-5):.6g}."
@@ -66,21 +67,49 @@ def _compiled() -> Any:
     return cached_jit(_fill_errors)
 
 
-def _results(target: Target, z: Array) -> Array:
-    if target.style == SCALARS:
-        return target.evaluate(target.case.place(z))[0][:, 0]
+def _on_arrays(target: Target) -> Target:
+    """A scalar target inside a loop, which is compiled if the target is."""
+    if target.style != SCALARS:
+        return target
+    function = target.function
+
+    def loop(z: Array) -> Array:
+        return np.array([function(x) for x in z])
+
+    looped = numba.njit(loop) if numba.extending.is_jitted(function) else loop
+    return Target(looped, "numpy", target.case)
+
+
+def _attempt(target: Target, z: Array) -> Array | None:
+    padded = np.resize(z, _BLOCK if target.framework == "jax" else len(z))
     try:
-        results = np.asarray(target.invoke([np.resize(z, _BLOCK)]))
+        results = np.asarray(target.invoke([padded]))
+        single = results.dtype == np.float32
+        results = results if single else results.astype(float, casting="same_kind", copy=False)
     except (Exception, SystemExit):
-        results = np.empty(0)
-    if results.shape != (_BLOCK,) or results.dtype not in (np.float32, np.float64):
-        return target.evaluate(target.case.place(z))[0][:, 0]  # finds the inputs at fault
-    return results[: len(z)]
+        return None
+    return results[: len(z)] if results.shape == padded.shape else None
+
+
+def _results(target: Target, z: Array) -> Array:
+    """NaN from the first input at which the target raises: to find them all could take days."""
+    results = _attempt(target, z)
+    if results is not None:
+        return results
+    results, start, stop = np.full(len(z), np.nan), 0, len(z)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        half = _attempt(target, z[start:middle])
+        if half is None:
+            stop = middle
+        else:
+            results[start:middle], start = half, middle
+    return results
 
 
 def _screen(task: tuple[Target, int, int]) -> tuple[float, float, int, int]:
     """(largest error, its z, inputs run, inputs without a number) over a range of words."""
-    target, start, stop = task
+    target, start, stop = _on_arrays(task[0]), task[1], task[2]
     low, high = map(np.float64, target.case.settings.z_range)
     worst, count, without_number = (-1.0, 0.0), 0, 0
     with default_float_mode(), np.errstate(all="ignore"):
@@ -91,7 +120,7 @@ def _screen(task: tuple[Target, int, int]) -> tuple[float, float, int, int]:
             if not len(z):
                 continue
             errors = np.empty(len(z))
-            _compiled()(_results(target, z), cl.log_h(z.astype(float)), errors)
+            _compiled()(_results(target, z), cl.log_h(z.astype(float), workers=1), errors)
             index = errors.argmax()
             count += len(z)
             if errors[index] == np.inf:
@@ -144,8 +173,9 @@ def sweep(
         parts = sorted((part for part in parts if part[2]), key=lambda p: (-p[0], abs(p[1])))
         if not parts:
             raise ValueError("No finite float32 input lies between start and stop and in z_range.")
+        looped = _on_arrays(target)
         z = np.array([part[1] for part in parts[:_CONFIRMED]], np.float32)
-        results = np.array(_results(target, z), float)[:, None]
+        results = np.array([_results(looped, x) for x in z[:, None]], float)
         confirmed = exact.errors_of(case, case.place(z), results)[:, 0]
     confirmed[[part[0] == math.inf for part in parts[:_CONFIRMED]]] = math.inf
     # A float64 ulp is 2**-29 of a float32 one, or twice that across a power of two.

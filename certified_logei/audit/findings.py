@@ -123,6 +123,8 @@ def describe(sample: Sample, group: Group) -> Finding:
         summary = ("raises " if kind == "raises" else "") + shown.result
     if group.scale == regions.ZERO:
         kind, summary = "zero-std", f"misses the limit at std = 0: {summary}"
+    elif group.scale == regions.DISTANT:
+        summary += ", with a large incumbent"
     label, count = sample.case.label, len(group.rows)
     return Finding(label, kind, group.channel, summary, group.error, group.region, shown, count)
 

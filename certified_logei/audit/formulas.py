@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from certified_logei.audit.claims import BEST, CLAIMS, MEAN, STD, Array
-from certified_logei.audit.findings import Finding, witness_at
+from certified_logei.audit.findings import Finding, witness, witness_at
 from certified_logei.audit.sample import Sample
 from certified_logei.audit.screen import our_results
 from certified_logei.audit.settings import Case
@@ -65,11 +65,25 @@ def _mistakes(case: Case, points: Array) -> Iterator[tuple[str, str, Array]]:
                     yield "wrong-formula", text, values(function=other.name, maximize=direction)
 
 
+def _wrong_sign(sample: Sample) -> Finding | None:
+    case = sample.case
+    for column in np.flatnonzero(np.median(sample.errors, axis=0) * float(case.info.eps) > 1):
+        expected = our_results(case, sample.points)[:, column]
+        if np.allclose(sample.results[:, column], -expected, rtol=1e-4, atol=0):
+            summary = f"wrong direction: {case.outputs[column]} has the opposite sign"
+            shown = witness(sample, sample.points[0], int(column), sample.results[0, column])
+            error = float(sample.errors[0, column])
+            return Finding(case.label, "wrong-direction", "gradient", summary, error, witness=shown)
+    return None
+
+
 def mistaken(sample: Sample) -> Finding | None:
     """From a sample of ordinary probes alone."""
     case, errors = sample.case, sample.errors[:, 0]
-    if sample.failures or np.median(errors) * float(case.info.eps) < 1e-4:
+    if sample.failures:
         return None
+    if np.median(errors) * float(case.info.eps) < 1e-4:
+        return _wrong_sign(sample)
     if _agreement(sample.results[:, 0], our_results(case, sample.points)[:, 0]) > 0.5:
         return None
     for kind, text, expected in _mistakes(case, sample.points):

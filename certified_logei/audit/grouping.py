@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from certified_logei.audit import regions
-from certified_logei.audit.claims import STD, VARIANT, Array
+from certified_logei.audit.claims import STD, Array
 from certified_logei.audit.regions import Region
 from certified_logei.audit.sample import ERROR, FINE, NON_FINITE, RAISES, SHAPE, Sample
 
-MARGINAL = 8.0  # an error within this factor of the limit comes and goes with the rounding
 _GAP = 0.35  # in `regions.stretch`: a clean gap this wide parts two faults
 _CLEAN_PROBES = 12
-_FAR = 1e5  # beyond this |z|, rounding makes one fault strike here and there
+_FAR = -1e5, 40  # beyond these z, rounding makes one fault strike here and there
 _SAME_FAULT = 16.0
 
 
@@ -38,9 +37,6 @@ def group(sample: Sample, channel: str, kinds: Array) -> list[Group]:
     """Group the probes whose entry in `kinds` is not FINE."""
     z, std, errors = sample.z, sample.points[:, STD], sample.judge(channel)[1]
     scales = regions.scales(sample.case, sample.points)
-    limits = sample.limits[sample.columns(channel)]
-    moderate = np.abs(np.log2(std / sample.case.usual_std)) <= 10
-    marginal = moderate & (errors <= MARGINAL * limits) & (sample.points[:, VARIANT] == 0)
     usual = scales == regions.USUAL
     void = (sample.judge("value")[0] >= NON_FINITE) & (channel == "gradient")
     clean = np.sort(z[usual & (kinds == FINE) & ~void])
@@ -55,8 +51,7 @@ def group(sample: Sample, channel: str, kinds: Array) -> list[Group]:
 
     for kind in (SHAPE, RAISES, NON_FINITE, ERROR):
         chosen = left & (kinds == kind)
-        for rows in _runs(np.flatnonzero(chosen & (usual | marginal)), z, clean):
-            rows = rows[usual[rows]] if usual[rows].any() else rows
+        for rows in _runs(np.flatnonzero(chosen & usual), z, clean):
             low, high = float(z[rows[0]]), float(z[rows[-1]])
             inside = np.count_nonzero((low <= by_position) & (by_position <= high))
             solid = bool(len(rows) >= max(0.98 * inside, _CLEAN_PROBES))
@@ -64,9 +59,9 @@ def group(sample: Sample, channel: str, kinds: Array) -> list[Group]:
             add(kind, regions.USUAL, rows, region)
             # Other scales show the same fault, unless they are far worse.
             alike = (errors <= _SAME_FAULT * groups[-1].error) & (kinds <= kind)
-            left &= ~(region.covers(z, std) & alike & (std > 0) & ~(usual | marginal))
-        left &= ~(chosen & (usual | marginal))
-    for scale in (regions.OTHER, regions.SMALL, regions.LARGE):
+            left &= ~(region.covers(z, std) & alike & (std > 0) & ~usual)
+        left &= ~(chosen & usual)
+    for scale in (regions.OTHER, regions.SMALL, regions.LARGE, regions.DISTANT):
         for kind in (SHAPE, RAISES, NON_FINITE, ERROR):
             rows = np.flatnonzero(left & (scales == scale) & (kinds == kind))
             if len(rows):
@@ -90,6 +85,6 @@ def _opened(low: float, high: float, probed: Array) -> tuple[float, float]:
 def _runs(rows: Array, z: Array, clean: Array) -> list[Array]:
     """`rows` in order of z, cut wherever a wide stretch of clean probes lies between two."""
     rows = rows[np.argsort(z[rows], kind="stable")]
-    wide = np.diff(regions.stretch(np.clip(z[rows], -_FAR, _FAR))) > _GAP
+    wide = np.diff(regions.stretch(np.clip(z[rows], *_FAR))) > _GAP
     parted = np.diff(np.searchsorted(clean, z[rows])) >= _CLEAN_PROBES
     return np.split(rows, np.flatnonzero(wide & parted) + 1) if len(rows) else []

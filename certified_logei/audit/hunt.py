@@ -14,6 +14,7 @@ _JUMP = 8.0
 _NOISE_ULP = 2.0
 _MOST_SEAMS = 10
 _MOST_ONSETS = 16
+_SIDE = 12
 _CUTS = 7
 _ROUNDS = 20
 
@@ -40,8 +41,7 @@ def hunt(sample: Sample, replays: Array, effort: float = 1.0) -> list[float]:
     sample.add(replays)
     seams = [edge for channel in sample.channels for edge in _seams(sample, channel)]
     _bisect(sample, seams)
-    located = sorted({float(case.z(edge.bad[None])[0]) for edge in seams})
-    sample.add(probes.around(case, located, 12))
+    located = sorted(_confirmed(sample, seams))
     _climb(sample, rng, effort)
     _bisect(sample, _onsets(sample))
     apart = np.diff(regions.stretch(np.array([-np.inf, *located]))) > 1e-3
@@ -76,6 +76,18 @@ def _seams(sample: Sample, channel: str) -> list[Edge]:
         edges.append(Edge(good, bad, channel, float(np.exp(level))))
         jumps[max(start - 2 * _WINDOW, 0) : start + 2 * _WINDOW] = 0
     return edges
+
+
+def _confirmed(sample: Sample, seams: list[Edge]) -> set[float]:
+    """Probe both sides of each seam closely, and keep the z of those whose sides differ."""
+    centres = sample.case.z(np.array([edge.bad for edge in seams]).reshape(-1, 4))
+    rows = sample.add(probes.around(sample.case, centres, _SIDE)).reshape(-1, 2 * _SIDE + 1)
+    confirmed = set()
+    for edge, centre, near in zip(seams, centres, rows, strict=True):
+        over = (sample.judge(edge.channel)[1][near] > edge.level) & (near >= 0)
+        if abs(over[:_SIDE].mean() - over[-_SIDE:].mean()) >= 0.5:
+            confirmed.add(float(centre))
+    return confirmed
 
 
 def _onsets(sample: Sample) -> list[Edge]:

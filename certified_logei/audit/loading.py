@@ -58,9 +58,10 @@ def load(spec: str) -> Function:
             if _is_file(place)
             else importlib.import_module(place)
         )
-        function: Function = functools.reduce(getattr, attribute.split("."), module)
+        found: Any = functools.reduce(getattr, attribute.split("."), module)
     except (Exception, SystemExit) as error:
         raise ImportError(f"Cannot load {spec}: {type(error).__name__}: {error}") from error
+    function: Function = found
     if not callable(function):
         raise ValueError(f"{spec} is a {type(function).__name__}, not a function.")
     return function

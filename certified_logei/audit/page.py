@@ -7,7 +7,7 @@ from html import escape
 
 from certified_logei.audit import terminal
 from certified_logei.audit.findings import Finding
-from certified_logei.audit.regions import stretch
+from certified_logei.audit.regions import plot_position
 from certified_logei.audit.report import SAMPLED, CaseReport, Channel, Report
 
 _STYLE = """
@@ -17,6 +17,7 @@ h1 { font-size: 1.5rem } h3 { font-size: 1rem; margin: 1.6rem 0 .3rem }
 table { border-collapse: collapse } .scroll, pre { overflow-x: auto }
 th, td { text-align: left; vertical-align: top; padding: .2rem .9rem .2rem 0;
          border-bottom: 1px solid #dde2e8 }
+.findings td:nth-child(-n+4) { white-space: nowrap } .findings td:nth-child(5) { width: 30% }
 pre, .evidence td { font: 13px/1.45 ui-monospace, monospace }
 pre { background: #f3f5f8; padding: .7rem }
 .passed, .failed { font-weight: 600; padding: .5rem .8rem; background: #e2f4e6; color: #14602a }
@@ -29,10 +30,11 @@ svg text { font-size: 11px; fill: #4a5565 } svg path { fill: none; stroke-lineca
 .elsewhere { stroke: #b9c2cd; stroke-width: 2.5 } .lost { stroke: #d02618; stroke-width: 5 }
 """
 _LEFT, _RIGHT, _LOST, _TOP, _BOTTOM = 62, 590, 10, 30, 230
-_TICKS = (0, -1e300, 1e300, -1e20, 1e20, -1e6, 1e6, -1e3, 1e3, -40, 40, -5, 5)
+_TICKS = (0, -1e300, 1e300, -1e20, 1e20, -40, -20, 10, -1e6, 1e6, -30, -10, -1e3, 1e3, -5, 5)
 _LEGEND = (
     "Blue: the worst error near each z at the usual std. Grey: at other scales. Top row: NaN, a "
-    "wrong infinity or an exception. Orange: the limit. Violet: seams. The z axis is compressed."
+    "wrong infinity or an exception. Orange: the limit. Violet: seams. The z axis is "
+    "compressed outside -50 to 10."
 )
 
 
@@ -51,11 +53,11 @@ def _plot(case: CaseReport, channel: Channel) -> str:
     if not points:
         return ""
     low, high = min(z for z, _ in points), max(z for z, _ in points)
-    start, span = float(stretch(low)), float(stretch(high) - stretch(low)) or 1.0
+    start, span = float(plot_position(low)), float(plot_position(high) - plot_position(low)) or 1.0
     decades = min(max(math.ceil(math.log10(max(channel.worst, channel.limit))), 1), 18)
 
     def x(z: float) -> float:
-        return round(_LEFT + (float(stretch(z)) - start) / span * (_RIGHT - _LEFT), 1)
+        return round(_LEFT + (float(plot_position(z)) - start) / span * (_RIGHT - _LEFT), 1)
 
     def y(error: float) -> float:
         share = (min(math.log10(max(error, 0.1)), decades) + 1) / (decades + 1)
@@ -69,14 +71,27 @@ def _plot(case: CaseReport, channel: Channel) -> str:
 
     ticks: list[float] = []
     for z in (*_TICKS, low, high, low / 2 + high / 2):
-        if low <= z <= high and all(abs(x(z) - x(other)) > 36 for other in ticks):
+        if low <= z <= high and all(abs(x(z) - x(other)) > 44 for other in ticks):
             ticks.append(z)
     powers = range(decades, -2, -math.ceil(decades / 6))
     parts = [
         path("grid", (f"M{x(z)} {_TOP}V{_BOTTOM}" for z in ticks)),
         path("grid", (f"M{_LEFT} {y(10.0**k)}H{_RIGHT}" for k in powers)),
-        *(label(x(z), _BOTTOM + 16, "middle", f"{z:.4g}".replace("+", "")) for z in ticks),
-        *(label(_LEFT - 6, y(10.0**k) + 4, "end", "≥" * (k == 18) + f"1e{k} ulp") for k in powers),
+        *(
+            label(
+                x(z), _BOTTOM + 16, "middle", f"{z:.{1 if abs(z) > 1e6 else 4}g}".replace("+", "")
+            )
+            for z in ticks
+        ),
+        *(
+            label(
+                _LEFT - 6,
+                y(10.0**k) + 4,
+                "end",
+                "≥" * (k == 18) + f"{10.0**k:g} ulp".replace("+", ""),
+            )
+            for k in powers
+        ),
         label(_LEFT - 6, _LOST + 4, "end", "no number"),
         label((_LEFT + _RIGHT) / 2, _BOTTOM + 31, "middle", "z"),
         path("seam", (f"M{x(z)} {_TOP}V{_BOTTOM}" for z in case.seams)),
@@ -126,7 +141,8 @@ def to_html(report: Report) -> str:
     for heading, findings in terminal.sections(report):
         numbered = list(enumerate(findings, 1))
         parts.append(f"<h2>{heading}, worst first</h2>")
-        parts.append(_table(terminal.FINDING_COLUMNS, (terminal.finding_row(*n) for n in numbered)))
+        rows = (terminal.finding_row(*each) for each in numbered)
+        parts.append(_table(terminal.FINDING_COLUMNS, rows, "findings"))
         parts += (_details(*each) for each in numbered)
     facts = asdict(report.settings) | report.versions
     parts += ["<h2>Settings and versions</h2>", _table((), ((k, str(facts[k])) for k in facts))]

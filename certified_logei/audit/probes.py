@@ -32,6 +32,10 @@ def _even(rng: np.random.Generator, low: float, high: float, count: int) -> Arra
     return low * (1 - share) + high * share
 
 
+def _by_exponent(rng: np.random.Generator, low: float, high: float, count: int) -> Array:
+    return np.sinh(_even(rng, math.asinh(low), math.asinh(high), count))
+
+
 def spread_z(case: Case, rng: np.random.Generator, count: int) -> Array:
     """z by value and by exponent, most densely where implementations change their method."""
     bounds, share = case.settings.z_range, max(count // 8, 1)
@@ -40,8 +44,8 @@ def spread_z(case: Case, rng: np.random.Generator, count: int) -> Array:
         _even(rng, *_within(bounds, -6, 6), share),
         _even(rng, *_within(bounds, -45, 10), 3 * share),
         _even(rng, *_within(bounds, -100, 45), share),
-        np.sinh(_even(rng, *np.arcsinh(_within(bounds, -1e10, 1e3)), 2 * share)),
-        np.sinh(_even(rng, *np.arcsinh(_within(bounds, -largest, largest)), share)),
+        _by_exponent(rng, *_within(bounds, -1e10, 1e3), 2 * share),
+        _by_exponent(rng, *_within(bounds, -largest, largest), share),
     ]
     return np.concatenate(parts)
 
@@ -136,7 +140,8 @@ def _constants(function: Any, depth: int = 3) -> set[float]:
 
     def visit(item: Any, depth: int, names: dict[str, Any]) -> None:
         if isinstance(item, int | float | np.floating):
-            found.update([abs(float(item))] if 1e-300 < abs(item) < 1e300 else [])
+            size: Any = abs(item)
+            found.update([float(size)] if 1e-300 < size < 1e300 else [])
             return
         if id(item) in seen or depth < 0:
             return
@@ -159,7 +164,8 @@ def _constants(function: Any, depth: int = 3) -> set[float]:
         for each in inner:
             visit(each, depth, names)
 
-    visit(function, depth, {})
+    with contextlib.suppress(Exception):  # a proxy among its globals may raise on any look
+        visit(function, depth, {})
     return found
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from certified_logei.audit.claims import STD, VARIANT, Array
+from certified_logei.audit.claims import BEST, STD, VARIANT, Array
 from certified_logei.audit.settings import Case
 
 # Baselines name these bands, so a change needs a new format version.
 _BELOW = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1e3, 1e4, 1e6, 1e8, 1e12, 1e19, 1e40, 1e154)
 EDGES = (-math.inf, *(-float(x) for x in reversed(_BELOW)), 0, 1, 4, 16, 64, 1e8, math.inf)
-SCALES = ("usual std", "other variants", "small std", "large std", "std = 0")
-USUAL, OTHER, SMALL, LARGE, ZERO = range(len(SCALES))
+SCALES = ("usual std", "other variants", "small std", "large std", "large incumbent", "std = 0")
+USUAL, OTHER, SMALL, LARGE, DISTANT, ZERO = range(len(SCALES))
 
 
 def stretch(z: Any) -> Any:
@@ -21,10 +21,16 @@ def stretch(z: Any) -> Any:
     return np.arcsinh(np.arcsinh(np.clip(z, -1e308, 1e308)) / 8) * 8
 
 
+def plot_position(z: Any) -> Any:
+    """`stretch`, with more room for the z where most faults lie."""
+    return stretch(z) + 0.8 * np.clip(z, -50, 10)
+
+
 def scales(case: Case, points: Array) -> Array:
     ratio = points[:, STD] / case.usual_std
-    tests = [points[:, STD] == 0, ratio < 0.5, ratio > 2, points[:, VARIANT] != 0]
-    return np.select(tests, [ZERO, SMALL, LARGE, OTHER], USUAL)
+    distant = np.abs(points[:, BEST]) > 100
+    tests = [points[:, STD] == 0, distant, ratio < 0.5, ratio > 2, points[:, VARIANT] != 0]
+    return np.select(tests, [ZERO, DISTANT, SMALL, LARGE, OTHER], USUAL)
 
 
 def cells(case: Case, points: Array) -> Array:
@@ -69,7 +75,7 @@ class Region:
         parts = []
         for name, (low, high), least in (("z", self.z, -math.inf), ("std", self.std, 0)):
             digits = 4 if high - low > 1e-2 * abs(high) else 10
-            if low == high:
+            if f"{low:.10g}" == f"{high:.10g}":
                 parts.append(f"{name} = {low:.10g}")
             elif low > least and high < math.inf:
                 parts.append(f"{low:.{digits}g} <= {name} <= {high:.{digits}g}")

@@ -11,6 +11,7 @@ from certified_logei.audit.regions import Region
 from certified_logei.audit.sample import ERROR, FINE, NON_FINITE, Sample
 
 Probe = tuple[float, ...]
+MARGINAL = 8.0  # an error within this factor of the limit comes and goes with the rounding
 UNRECORDED_ULP = 2.0  # a cell that is not listed had at most this error
 # Another machine's libm moves an error by a small factor. It also sends the search another way,
 # so a probe that the search chose is allowed more than one that both runs share.
@@ -97,7 +98,7 @@ def _worse(sample: Sample, channel: str, accepted: Record, shared: Array) -> lis
     allowed = np.where(shared, SHARED_FACTOR * before, HUNTED_FACTOR * nearby) + SLACK_ULP
     no_digits = before * float(case.info.eps) > 0.25  # what is left there is noise
     grown = (errors > allowed) & np.isfinite(errors) & (known < NON_FINITE) & ~no_digits
-    far_over = errors > grouping.MARGINAL * sample.limits[sample.columns(channel)]
+    far_over = errors > MARGINAL * sample.limits[sample.columns(channel)]
     spread = (kinds > known) & far_over
     # Off the usual scale the probes are sparse, so a box may miss part of an accepted error.
     spread &= (scales == regions.USUAL) | (errors > allowed)

@@ -153,14 +153,15 @@ def _settle(
     exhaustive: bool,
 ) -> Settings:
     """The options given, else the baseline's, else the defaults."""
-    chosen = (asdict(old.settings) if old else {}) | given
+    chosen: dict[str, Any] = (asdict(old.settings) if old else {}) | given | {"own": target is None}
     if "function" not in chosen:
         chosen["function"] = "log_h" if exhaustive else _guess(target) if target else "all"
     name = chosen["function"]
+    if old and old.settings.own != (target is None):
+        subject = "this package, so give no target" if target else "another target, so name it"
+        raise BaselineError(f"The baseline is of {subject}.")
     if target is not None and name == "all":
-        if "function" in given:
-            raise ValueError(f"A target claims one function; choose from {', '.join(CLAIMS)}.")
-        raise BaselineError("The baseline is of this package itself, so it takes no target.")
+        raise ValueError(f"A target claims one function; choose from {', '.join(CLAIMS)}.")
     if name == "all" or name.endswith("_grad"):
         chosen["grad"] = True
     if "lognormal" in name and "maximize" not in chosen:

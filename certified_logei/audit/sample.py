@@ -70,6 +70,7 @@ class Sample:
         over = ~(errors <= self.limits[columns])
         kinds = np.where(np.isfinite(self.results[rows, columns]), ERROR, NON_FINITE) * over
         kinds = np.maximum(kinds, self.failed)
+        errors = np.where(np.isinf(self.results[rows, columns]), 0.0, errors)  # right, or see kinds
         if channel == "gradient":  # without a value, the gradient is no further fault
             void = self.judge("value")[0] >= NON_FINITE
             kinds, errors = np.where(void, FINE, kinds), np.where(void, 0.0, errors)

@@ -42,4 +42,4 @@ def nominate(target: Target, rng: np.random.Generator) -> Array:
     misses[list(failures)] = 0
     bins = np.arange(len(points)) * _BINS // max(len(points), 1)
     chosen = [regions.worst_of_each(bins, column) for column in misses.T[:3]]
-    return points[np.unique(np.concatenate(chosen))]
+    return np.take(points, np.unique(np.concatenate(chosen)), axis=0)

@@ -26,13 +26,14 @@ class Settings:
     std_range: tuple[float, float] = (0.0, math.inf)
     max_ulp: float = DEFAULT_MAX_ULP
     seed: int = 0
+    own: bool = False  # an audit of this package itself
 
     def __post_init__(self) -> None:
         if self.function.removesuffix("_grad") not in (*CLAIMS, "all"):
             raise ValueError(f"function is {self.function!r}; choose from {', '.join(CLAIMS)}.")
         if not self.dtypes or not set(self.dtypes) <= set(DTYPES):
             raise ValueError(f"dtype is {self.dtypes}; it must be float32 or float64.")
-        for name in ("grad", "variance", "maximize"):
+        for name in ("grad", "variance", "maximize", "own"):
             if not isinstance(getattr(self, name), bool):
                 raise ValueError(f"{name} is {getattr(self, name)!r}; it must be True or False.")
         if len(self.z_range) != 2 or not self.z_range[0] < self.z_range[1]:
