@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterable
 
 import numpy as np
+
 from certified_logei_kernels.graph import Program, run
 
 

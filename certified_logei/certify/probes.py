@@ -8,7 +8,7 @@ Floats = NDArray[np.floating]
 
 def any_float(rng: np.random.Generator, count: int, dtype: DTypeLike) -> Floats:
     """Finite numbers, uniform in their bit pattern, with the extremes and 0 among them."""
-    info = np.finfo(np.dtype(dtype))
+    info = np.finfo(np.dtype(dtype).name)
     unsigned = np.dtype(f"uint{info.bits}")
     bits = rng.integers(0, int(info.max.view(unsigned)), count, dtype=unsigned, endpoint=True)
     edges = np.array([0, 1, info.max, info.tiny, info.smallest_subnormal], dtype)
@@ -20,13 +20,13 @@ def any_float(rng: np.random.Generator, count: int, dtype: DTypeLike) -> Floats:
 
 def hard_z(rng: np.random.Generator, count: int, dtype: DTypeLike) -> Floats:
     """Ordinary values, both tails, every exponent, and the edge where -z**2 / 2 overflows."""
-    edge = np.sqrt(2.0) * np.sqrt(float(np.finfo(np.dtype(dtype)).max))
+    edge = np.sqrt(2.0) * np.sqrt(float(np.finfo(np.dtype(dtype).name).max))
     choices = [
         rng.uniform(-1, 1, count),
         rng.uniform(-4, 4, count),
         rng.uniform(-60, 60, count),
         rng.choice([-1, 1], count) * 2.0 ** rng.uniform(-60, 60, count),
-        -edge * (1 + rng.integers(-8, 8, count) * float(np.finfo(np.dtype(dtype)).eps)),
+        -edge * (1 + rng.integers(-8, 8, count) * float(np.finfo(np.dtype(dtype).name).eps)),
         any_float(rng, count, dtype),
     ]
     chosen = rng.choice(len(choices), count, p=[0.2, 0.3, 0.2, 0.15, 0.03, 0.12])
