@@ -14,22 +14,23 @@ def expm1_small(fmt: Format, r: Real) -> Real:
 
 
 @stage
-def exp_parts(fmt: Format, high: Real, low: Real, shift: Real) -> tuple[Real, Real]:
-    """(e, k) with (1 + e) * 2**k = exp(high + low + shift), and 1 + e in [0.7, 1.42].
+def reduce_exp(fmt: Format, high: Real, low: Real, shift: Real) -> tuple[Real, Real]:
+    """(r, k) with r + k log 2 = high + low + shift, k an integer and |r| <= EXPM1_RANGE.
 
     |high| <= 2**12 and |low| <= 2**-20. `shift` is at most 1 and a multiple of 2**-38.
     """
-    k = nearest_integer(fmt, high + shift, fmt.inverse_ln2)
+    k = nearest_integer(fmt, high + shift, real(fmt.inverse_ln2))
     if fmt.compensated:
         coarse = fma(k, -fmt.ln2[0], shift)  # exact: few bits each
         remainder = (high + coarse) + fma(k, -fmt.ln2[1], low)
     else:
         remainder = fma(k, -fmt.ln2[0], high + shift) + low
-    return expm1_small(fmt, remainder), k
+    return remainder, k
 
 
 def exp_pair(fmt: Format, x: Pair, shift: float = 0.0) -> tuple[Real, Real]:
-    """`exp_parts` of x + shift."""
+    """(e, k) with (1 + e) * 2**k = exp(x + shift), within the limits of `reduce_exp`."""
     # A compiler may drop the addition of -0, but not of +0.
     low = real(-0.0) if x.low.is_literal(0) else x.low
-    return exp_parts(fmt, x.high, low, real(shift or -0.0))
+    remainder, k = reduce_exp(fmt, x.high, low, real(shift or -0.0))
+    return expm1_small(fmt, remainder), k

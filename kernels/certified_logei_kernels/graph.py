@@ -11,7 +11,7 @@ import functools
 import hashlib
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, cast
 
@@ -208,21 +208,22 @@ def run(program: Program, machine: Machine, inputs: Iterable[T]) -> Sequence[T]:
     return [values[node] for node in program.outputs]
 
 
-def inlined(program: Program) -> Program:
-    """The same operations without calls, and each only once."""
+def inlined(program: Program, keep: Container[str] = ()) -> Program:
+    """The same operations, each only once, with no calls but to the stages named in `keep`."""
     made: dict[tuple[Any, ...], Any] = {}
 
     def copy(source: Program, inputs: Sequence[Node]) -> tuple[Any, ...]:
         new: dict[Node, Any] = dict(zip(source.inputs, inputs, strict=True))
         for node in source.nodes[len(inputs) :]:
             args = [new[arg] for arg in node.args]
-            if node.op == "call":
+            if node.op == "call" and node.detail.name not in keep:
                 new[node] = copy(node.detail, args)
             elif isinstance(args[0] if args else None, tuple):
                 new[node] = args[0][node.detail]
             else:
                 fresh = type(node)(node.op, *args, detail=node.detail)
-                new[node] = made.setdefault((node.op, repr(node.detail), *args), fresh)
+                detail = node.detail if node.op == "call" else repr(node.detail)
+                new[node] = made.setdefault((node.op, detail, *args), fresh)
         return tuple(new[node] for node in source.outputs)
 
     return Program(program.name, program.format, program.inputs, copy(program, program.inputs))

@@ -4,7 +4,7 @@ from certified_logei_kernels.density import density, log_with_density
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Real
 from certified_logei_kernels.log import log1p_small
-from certified_logei_kernels.primitives import ZERO, nan_unless, select
+from certified_logei_kernels.primitives import ZERO, fma, nan_unless, select
 from certified_logei_kernels.scaled import Scaled, select_scaled, split
 from certified_logei_kernels.standardise import standardise, toward_mean
 from certified_logei_kernels.tail import TAIL_CAP, tail
@@ -27,13 +27,12 @@ def log_pi_grad(
 
     # d_mean = hazard / std and d_std = -z d_mean, with hazard = phi(z) / Phi(z).
     divisor = split(x.std)
-    inverse = Scaled(1.0 / divisor.mantissa, -divisor.exponent)
-    a = split(abs(x.gap.high)) * inverse
-    hazard = Scaled(
-        select(x.improves, phi.mantissa, g2) / numerator, select(x.improves, phi.exponent, 0.0)
-    )
-    hazard = select_scaled(x.improves | (abs(x.z.high) < TAIL_CAP), hazard, a)
-    d_gap = hazard * Scaled(inverse.mantissa, inverse.exponent - x.exponent)
+    a = split(abs(x.gap.high)) / divisor
+    top = select_scaled(x.improves, phi * Scaled(g2), Scaled(g2))
+    bottom = select(x.improves, fma(-phi.rounded(fmt), g1, g2), g1)
+    near = x.improves | (abs(x.z.high) < TAIL_CAP)
+    below = Scaled(select(near, bottom, 1.0) * divisor.mantissa, divisor.exponent + x.exponent)
+    d_gap = select_scaled(near, top, a) / below
     size = (d_gap * a).rounded(fmt)
     d_std = select(x.improves, -size, select((mean < best) | (mean > best), size, 0.0))
     return nan_unless(x.valid, value, toward_mean(d_gap.rounded(fmt), maximize), d_std)

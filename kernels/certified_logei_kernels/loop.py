@@ -108,7 +108,7 @@ def _write_passes(
         with cgutils.for_range_slice(b, INT64(0), count, INT64(machine.lanes)) as (index, _):
             values: dict[Node, Value] = {}
             last = program.outputs if number == len(groups) else ()
-            for node in [arg for node in group for arg in node.args] + list(last):
+            for node in [arg for step in group for arg in step.args] + list(last):
                 if node.op == "constant":
                     values[node] = machine.constant(node.detail)
                 elif node in stored and node not in values:

@@ -86,7 +86,7 @@ def nearest_integer(fmt: Format, a: Real, b: Real) -> Real:
 def scale(fmt: Format, x: Real, k: Real) -> Real:
     """x * 2**k for any integer k, overflowing or underflowing as the product does."""
     k = maximum(minimum(k, 2046.0), -2044.0)
-    half = nearest_integer(fmt, k, 0.5)
+    half = nearest_integer(fmt, k, real(0.5))
     return x * power_of_two(half) * power_of_two(k - half)
 
 

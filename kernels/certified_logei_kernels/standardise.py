@@ -38,8 +38,8 @@ class Standard(NamedTuple):
 def standardise(fmt: Format, mean: Real, std: Real, best: Real, maximize: bool) -> Standard:
     if not maximize:
         mean, best = best, mean
-    if not fmt.compensated:
-        return _from_gap(fmt, Pair(mean - best), std, ZERO, mean > best, std)
+    if not fmt.compensated:  # abs() turns a std of -0 into +0
+        return _from_gap(fmt, Pair(mean - best), abs(std), ZERO, mean > best, std)
     # Large inputs shrink before the subtraction, which could overflow. Otherwise the results
     # grow after it: mean and best may be huge and equal.
     moderate = maximum(abs(mean - best), std) < HUGE
@@ -47,7 +47,7 @@ def standardise(fmt: Format, mean: Real, std: Real, best: Real, maximize: bool) 
     after = select(moderate, 2.0**GROW, 1.0)
     difference = pair_sum(fmt, mean * before, -(best * before))
     gap = Pair(difference.high * after, difference.low * after)
-    scaled_std = std * select(moderate, 2.0**GROW, 2.0**-SHRINK)
+    scaled_std = abs(std) * select(moderate, 2.0**GROW, 2.0**-SHRINK)
     return _from_gap(fmt, gap, scaled_std, select(moderate, -GROW, SHRINK), mean > best, std)
 
 
