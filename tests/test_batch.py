@@ -62,8 +62,11 @@ def hard_batches(dtype, seed):
     return [(np.asarray(samples).astype(dtype), best, options) for samples, best, options in cases]
 
 
-def largest_level(samples, best, fat, options):
-    """For each draw, max(1, |l|) of its own leader and of the leader of all draws."""
+def leading_levels(samples, best, fat, options):
+    """For each draw, max(1, |l|) of its own leader and of the leader of all draws.
+
+    Then the points (i, j) on the fat maximum's kink: constrained, and within rounding of a tie.
+    """
     sign = 1 if options.get("maximize", True) else -1
     limits = options.get("constraints", [])
     etas = np.broadcast_to(options.get("eta", 1e-3), len(limits))
@@ -76,8 +79,14 @@ def largest_level(samples, best, fat, options):
         return total.mid()
 
     with working_precision(2400):
-        tops = [max(level(i, j) for j in range(samples.shape[1])) for i in range(len(samples))]
-    return [abs(top).max(abs(max(tops))).max(arb(1)) for top in tops]
+        levels = [[level(i, j) for j in range(samples.shape[1])] for i in range(len(samples))]
+        tops, kinks = list(map(max, levels)), set()
+        for i, (row, top) in enumerate(zip(levels, tops, strict=True)):
+            rounding = 4 * float(np.finfo(samples.dtype).eps) * abs(top).max(arb(1))
+            near = {(i, j) for j, x in enumerate(row) if top - x < rounding}
+            if fat and len(limits) and len(near) > 1:
+                kinks |= near
+    return [abs(top).max(abs(max(tops))).max(arb(1)) for top in tops], kinks
 
 
 def errors(samples, best, fat, options):
@@ -86,15 +95,16 @@ def errors(samples, best, fat, options):
     value, d_samples, _, d_limits = q_log_ei_grad(samples, best, fat=fat, full=True, **options)
     truth = reference.q_log_ei_grad(samples, best, fat=fat, full=True, **options)
     assert same_bits(value, q_log_ei(samples, best, fat=fat, **options))
-    sizes, worst = largest_level(samples, best, fat, options), 0.0
+    (sizes, kinks), worst = leading_levels(samples, best, fat, options), 0.0
     unit = float(info.eps) / options.get("tau_max", 1e-2)
     underflow = float(info.smallest_subnormal) / options.get("tau_relu", 1e-6)
     for found, wanted in zip([d_samples, *d_limits], [truth[1], *truth[3]], strict=True):
         assert np.isfinite(found).all()
-        for row, true_row, size in zip(found, wanted, sizes, strict=True):
+        for i, (row, true_row, size) in enumerate(zip(found, wanted, sizes, strict=True)):
             allowed = unit * size * max(x.abs_upper() for x in true_row) + underflow
-            for d, true in zip(row, true_row, strict=True):
-                if value > -np.inf:  # levels beyond the range cannot rank the draws
+            for j, (d, true) in enumerate(zip(row, true_row, strict=True)):
+                # Levels beyond the range cannot rank the draws.
+                if value > -np.inf and (i, j) not in kinks:
                     worst = max(worst, float((abs(exact(d) - true) / allowed).upper()))
     return ulp_error(value, truth[0], dtype, floor=1.0), worst
 
@@ -102,12 +112,30 @@ def errors(samples, best, fat, options):
 @BOTH_FORMS
 @BOTH_TYPES
 def test_sampled_error_against_arb(dtype, fat):
-    for seed in range(5):
+    for seed in range(8):
         for number, (samples, best, options) in enumerate(hard_batches(dtype, seed)):
             with np.errstate(all="raise"):
                 q_log_ei_grad(samples, best, fat=fat, full=True, **options)
             value_error, gradient_error = errors(samples, best, fat, options)
             assert value_error <= 32 and gradient_error <= 32, (seed, number)
+
+
+def test_gradient_on_a_constrained_kink_lies_between_its_two_sides():
+    def sides(shift):
+        samples = np.array([[1.0, 1.0 + shift, 0.986]])
+        return samples, 0.0, {"constraints": [np.array([[-1e9, -2e9, -1e9]])]}
+
+    found, *exact_sides = (
+        np.array(function(*args[:2], **args[2])[1], object).astype(float)
+        for function, args in [
+            (q_log_ei_grad, sides(0.0)),
+            (reference.q_log_ei_grad, sides(2.0**-50)),
+            (reference.q_log_ei_grad, sides(-(2.0**-50))),
+        ]
+    )
+    assert abs(exact_sides[0] - exact_sides[1]).max() > 0.01  # the exact gradient jumps here
+    assert (np.minimum(*exact_sides) - 1e-12 <= found).all()
+    assert (found <= np.maximum(*exact_sides) + 1e-12).all()
 
 
 @BOTH_FORMS
@@ -267,24 +295,24 @@ def test_refusals(function, args, options, message):
 def test_inside_compiled_code():
     @numba.njit(fastmath=True)
     def compiled(samples, baseline, limit, known, out):
-        q_log_ei(samples, baseline[:, :1], tau_max=0.1, out=out)
-        return q_log_ei_grad(samples[:, 0], 0.1), q_log_nei_grad(
+        q_log_nei_grad(
             samples, baseline, constraints=(limit,), baseline_constraints=(known,), fallback=3.0,
-            maximize=False, fat=False, full=True,
+            maximize=False, full=True, out=out,
         )  # fmt: skip
+        return q_log_ei(samples[:, 0], 0.1, tau_max=0.1)
 
     rng = np.random.default_rng(5)
     samples, limit = rng.normal(size=(2, 40, 3, 2)).astype(np.float32)
-    baseline, known = rng.normal(size=(2, 40, 2))
-    out = np.empty((2, 3), np.float32)
-    single, noisy = compiled(samples, baseline, limit, known, out[0])
-    wanted = compiled.py_func(samples, baseline, limit, known, out[1])
-    assert same_bits(*out) and single[0] == wanted[0][0] and same_bits(single[1], wanted[0][1])
-    assert all(map(same_bits, noisy, wanted[1]))
+    baseline, known = rng.normal(size=(2, 40, 4))
+    shapes = [(3,), (40, 3, 2), (40, 3, 4), (1, 40, 3, 2)]
+    found, wanted = (tuple(np.empty(shape, np.float32) for shape in shapes) for _ in range(2))
+    value = compiled(samples, baseline, limit, known, found)
+    assert value == compiled.py_func(samples, baseline, limit, known, wanted)
+    assert all(map(same_bits, found, wanted))
     with pytest.raises(ValueError, match="wrong shape"):
-        compiled(samples, baseline[:5].copy(), limit, known, out[0])
+        compiled(samples, baseline[:5].copy(), limit, known, found)
     samples[0, 0, 0] = np.nan
-    assert np.isnan(compiled(samples, baseline, limit, known, out[0])[0][0])
+    assert np.isnan(compiled(samples, baseline, limit, known, found))
 
 
 def test_smoothing_gap_holds_and_its_check_can_fail(monkeypatch):
