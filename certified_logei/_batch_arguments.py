@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from certified_logei_kernels.batch_terms import TEMPERATURES
 from numba.extending import register_jitable
 
 from certified_logei import _arguments, _containers
 from certified_logei._arguments import Array
+from certified_logei_kernels.batch_terms import TEMPERATURES
 
 Shape = tuple[int, ...]
 TAU_RELU, TAU_MAX, ETA = 1e-6, 1e-2, 1e-3

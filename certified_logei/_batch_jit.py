@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from certified_logei_kernels import batch as kernels
 from numba import types
 from numba.extending import register_jitable
 
 from certified_logei import _batch_arguments as rules
 from certified_logei._batch_arguments import COLDEST, ETA, HOTTEST, TAU_MAX, TAU_RELU, fits
 from certified_logei._jit import compiled_only, result_bits
+from certified_logei_kernels import batch as kernels
 
 _BAD_SAMPLES = f"samples has the wrong shape; {rules.SAMPLES_RULE}."
 _BAD_BEST = f"best or fallback has the wrong shape; {rules.BEST_RULE}."

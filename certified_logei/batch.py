@@ -6,9 +6,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from certified_logei_kernels import batch as kernels
-from certified_logei_kernels.compiled import entry_point
-from certified_logei_kernels.float_mode import default_float_mode
 from numpy.typing import ArrayLike
 
 from certified_logei import _arguments
@@ -18,6 +15,9 @@ from certified_logei._batch_arguments import ETA, TAU_MAX, TAU_RELU, plain_float
 from certified_logei._batch_jit import of_baseline, of_best
 from certified_logei._jit import compiles_as
 from certified_logei.analytic import NanPolicy
+from certified_logei_kernels import batch as kernels
+from certified_logei_kernels.compiled import entry_point
+from certified_logei_kernels.float_mode import default_float_mode
 
 __all__ = ["ETA", "TAU_MAX", "TAU_RELU", "q_log_ei", "q_log_ei_grad", "q_log_nei", "q_log_nei_grad"]
 

@@ -6,13 +6,13 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-from certified_logei_kernels.float_mode import exchange_mode
 
 import certified_logei as cl
 from certified_logei import batch
 from certified_logei._arguments import FLOAT32, FLOAT64, Array
 from certified_logei._autodiff.operation import Operation
 from certified_logei.lognormal import rounded_log
+from certified_logei_kernels.float_mode import exchange_mode
 
 Wanted = Sequence[bool]
 # The value, then an entry for each operand, which may be None unless it is wanted.
