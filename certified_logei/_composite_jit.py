@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from certified_logei_kernels import nei
 from numba import types
 from numba.cpython.unsafe.tuple import tuple_setitem
 
 from certified_logei._jit import call_kernel, common_shape, compiled_only, deliver, result_bits
+from certified_logei_kernels import nei
 
 
 @compiled_only

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from certified_logei_kernels.float_mode import default_float_mode
 from numpy.typing import ArrayLike
 
 from certified_logei import _arguments, _containers
@@ -15,6 +14,7 @@ from certified_logei._elementwise import KERNEL, Elementwise
 from certified_logei._jit import call_kernel, compiles_as, deliver
 from certified_logei._results import handed_over
 from certified_logei.analytic import NanPolicy
+from certified_logei_kernels.float_mode import default_float_mode
 
 Constraints = Iterable[Sequence[ArrayLike]]
 _OBJECTIVE, _FIELDS = ("mean", "std", "best"), ("mean", "std", "lower", "upper")

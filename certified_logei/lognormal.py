@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from certified_logei_kernels.float_mode import default_float_mode
 from numba import types
 from numpy.typing import ArrayLike
 
@@ -14,6 +13,7 @@ from certified_logei import _arguments, _containers
 from certified_logei._elementwise import KERNEL, Elementwise
 from certified_logei._jit import call_kernel, compiled_only, compiles_as, deliver
 from certified_logei.analytic import NanPolicy
+from certified_logei_kernels.float_mode import default_float_mode
 
 _ONE_INCUMBENT = "Give exactly one of best= (the incumbent y*) and log_best= (its log)."
 _NOT_POSITIVE = "a model of log y needs a positive incumbent. Shift the objective, or use log_ei"

@@ -5,8 +5,6 @@ import math
 from typing import Any
 
 import numpy as np
-from certified_logei_kernels import nei
-from certified_logei_kernels.float_mode import default_float_mode
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
@@ -15,6 +13,8 @@ from certified_logei._composite_jit import of_terms
 from certified_logei._jit import compiles_as
 from certified_logei._results import handed_over
 from certified_logei.analytic import NanPolicy
+from certified_logei_kernels import nei
+from certified_logei_kernels.float_mode import default_float_mode
 
 
 def _checked_axis(axis: int, shape: tuple[int, ...], best_shape: tuple[int, ...]) -> int:

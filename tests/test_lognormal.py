@@ -3,10 +3,6 @@ import math
 import numba
 import numpy as np
 import pytest
-from certified_logei_kernels.catalog import FORMAT_BY_BITS
-from certified_logei_kernels.graph import trace
-from certified_logei_kernels.mills import mills_slope_from_zero
-from certified_logei_kernels.tail import mills_slope
 from flint import arb
 from support import DTYPES, cases, require, same_bits
 
@@ -17,6 +13,10 @@ from certified_logei.certify.probes import any_float
 from certified_logei.lognormal import rounded_log
 from certified_logei.reference import problems
 from certified_logei.reference.measure import errors, ulp_error
+from certified_logei_kernels.catalog import FORMAT_BY_BITS
+from certified_logei_kernels.graph import trace
+from certified_logei_kernels.mills import mills_slope_from_zero
+from certified_logei_kernels.tail import mills_slope
 
 INF = math.inf
 
