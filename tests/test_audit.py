@@ -8,12 +8,12 @@ import audit_targets as planted
 import numba
 import numpy as np
 import pytest
-from certified_logei_kernels.float_mode import exchange_mode
 
 import certified_logei as cl
 from certified_logei import three_branch
 from certified_logei.audit import audit, own
 from certified_logei.audit.claims import CLAIMS
+from certified_logei_kernels.float_mode import exchange_mode
 
 NEAR = {"dtype": "float64", "z_range": (-40, 10)}
 ORDINARY = {"z_range": (-40, 40), "std_range": (1e-3, 1e3)}

@@ -75,6 +75,16 @@ def test_another_libm_passes_where_cancellation_magnifies_its_last_bits(tmp_path
     assert assert_no_regression(three_branch.log_ei, path).passed
 
 
+def test_a_clamp_on_std_that_grows_fails(tmp_path):
+    def clamped(least):
+        return lambda mean, std, best: cl.log_ei(mean, np.maximum(std, least), best)
+
+    path = tmp_path / "baseline.json"
+    audit(clamped(1e-9), dtype="float32", z_range=(-5, 5), baseline=path, update_baseline=True)
+    with pytest.raises(AssertionError, match="std"):
+        assert_no_regression(clamped(1e-7), path)
+
+
 def test_the_worst_inputs_are_replayed(accepted, tmp_path):
     needle = "-31.123456789"
     document = json.loads(accepted.read_text())

@@ -4,7 +4,6 @@ from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
-from certified_logei_kernels.float_mode import default_float_mode
 from flint import arb
 
 from certified_logei import reference
@@ -14,6 +13,7 @@ from certified_logei.audit.claims import STD, Array, groups
 from certified_logei.audit.settings import Case
 from certified_logei.reference import measure
 from certified_logei.reference.precision import exact, working_precision
+from certified_logei_kernels.float_mode import default_float_mode
 
 _BITS = 192
 _CHUNK = 500

@@ -8,8 +8,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from certified_logei_kernels.caching import cached_jit
-from certified_logei_kernels.float_mode import default_float_mode
 
 import certified_logei as cl
 from certified_logei._jobs import run_all
@@ -18,6 +16,8 @@ from certified_logei.audit.claims import Array
 from certified_logei.audit.loading import Function
 from certified_logei.audit.settings import Case, Settings
 from certified_logei.audit.target import SCALARS, Target
+from certified_logei_kernels.caching import cached_jit
+from certified_logei_kernels.float_mode import default_float_mode
 
 WORDS = 2**32
 _TASK, _BLOCK = 2**23, 2**16
@@ -139,6 +139,7 @@ def sweep(
     z_range: tuple[float, float] = (-math.inf, math.inf),
     executor: Executor | None = None,
     progress: bool = False,
+    kernel_bound: float | None = None,
 ) -> Sweep:
     """Run a float32 `log_h` on every finite input whose bits lie in range(start, stop).
 
@@ -148,6 +149,8 @@ def sweep(
         A callable, or MODULE:FUNCTION. For an executor of processes it must be one that pickles.
     framework, z_range, executor, progress
         As in `audit`.
+    kernel_bound
+        The float64 `log_h`'s proved bound in ulp. By default the shipped certificate's.
 
     Examples
     --------
@@ -159,6 +162,8 @@ def sweep(
         raise ValueError(
             f"start is {start} and stop is {stop}; they need 0 <= start < stop <= 2**32."
         )
+    if kernel_bound is None:
+        kernel_bound = cl.error_bound("log_h", np.float64)
     case = Case(Settings("log_h", ("float32",), z_range=z_range), "float32")
     target = Target(function, framework, case)
     with default_float_mode(), np.errstate(all="ignore"):
@@ -179,7 +184,7 @@ def sweep(
         confirmed = exact.errors_of(case, case.place(z), results)[:, 0]
     confirmed[[part[0] == math.inf for part in parts[:_CONFIRMED]]] = math.inf
     # A float64 ulp is 2**-29 of a float32 one, or twice that across a power of two.
-    slack = cl.error_bound("log_h", np.float64) * 2.0**-28
+    slack = kernel_bound * 2.0**-28
     return Sweep(
         sum(part[2] for part in parts),
         max(parts[0][0] * (1 + 2.0**-50) + slack, float(confirmed.max())),

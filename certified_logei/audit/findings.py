@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from certified_logei.audit import exact, regions
-from certified_logei.audit.claims import MEAN, STD, Array
+from certified_logei.audit.claims import BEST, MEAN, STD, Array
 from certified_logei.audit.grouping import Group
 from certified_logei.audit.regions import Region
 from certified_logei.audit.sample import ERROR, KINDS, NON_FINITE, Sample
@@ -137,8 +137,12 @@ def _clamp(sample: Sample, row: int) -> str | None:
 
     def ignores(column: int) -> bool:
         moved = np.repeat(point[None], 2, axis=0)
-        step = point[STD] if column == STD else max(abs(point[MEAN] - point[2]), point[STD])
-        moved[:, column] += step * np.array([-0.25, 0.25])
+        if column == STD:
+            moved[:, STD] *= (1 / 16, 4)
+        else:
+            moved[:, MEAN] += (
+                max(abs(point[MEAN] - point[BEST]), point[STD]) * np.array([-1, 1]) / 4
+            )
         moved[:, MEAN] = moved[:, MEAN].astype(case.dtype)
         moved[:, STD] = case.representable_std(moved[:, STD])
         moved = moved[case.admits(moved) & (moved[:, column] != point[column])]
@@ -146,7 +150,8 @@ def _clamp(sample: Sample, row: int) -> str | None:
 
     if result == 0:
         return None  # underflow or cancellation, more likely
-    flat_in_z = ignores(MEAN)
-    if regions.scales(case, point[None])[0] in (regions.SMALL, regions.LARGE) and ignores(STD):
+    scale = regions.scales(case, point[None])[0]
+    flat_in_z = scale == regions.USUAL and ignores(MEAN)
+    if scale in (regions.SMALL, regions.LARGE) and ignores(STD):
         return "a clamp or jitter on std: the result ignores it"
     return f"a clamp: the result stays at {result:.6g} while z moves" if flat_in_z else None

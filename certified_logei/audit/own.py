@@ -3,8 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from certified_logei_kernels import catalog
-from certified_logei_kernels.float_mode import default_float_mode
 
 import certified_logei as cl
 from certified_logei import bounds
@@ -18,6 +16,8 @@ from certified_logei.audit.report import CaseReport
 from certified_logei.audit.settings import Case, Settings
 from certified_logei.audit.target import SCALARS, Target
 from certified_logei.certify.interpreter import interpret
+from certified_logei_kernels import catalog
+from certified_logei_kernels.float_mode import default_float_mode
 
 UNPROVED_ULP = 256.0
 _EFFORT_OF_ALL, _EFFORT_OF_TERMS = 0.1, 0.03
@@ -45,6 +45,8 @@ def cases(settings: Settings) -> list[Case]:
 
 
 def _limit(case: Case, output: str) -> float:
+    if not bounds.is_current():
+        return UNPROVED_ULP
     try:
         return cl.error_bound(
             case.settings.function, np.dtype(case.dtype), output if case.settings.grad else None

@@ -14,7 +14,8 @@ Probe = tuple[float, ...]
 MARGINAL = 8.0  # an error within this factor of the limit comes and goes with the rounding
 UNRECORDED_ULP = 2.0  # a cell that is not listed had at most this error
 # Another machine's libm moves an error by a small factor. It also sends the search another way,
-# so a probe that the search chose is allowed more than one that both runs share.
+# so a probe that the search chose is allowed more than one that both runs share. So is one
+# off the usual scale, where a cell has too few probes to show its largest error.
 SHARED_FACTOR, HUNTED_FACTOR, SLACK_ULP = 2.0, 16.0, 4.0
 BEHAVIOURS = (
     "wrong-formula",
@@ -83,25 +84,29 @@ def _worse(sample: Sample, channel: str, accepted: Record, shared: Array) -> lis
     scales, numbers = regions.scales(case, sample.points), regions.cells(case, sample.points)
 
     known = np.full(len(sample), FINE)  # the gravest outcome accepted at each probe
+    near_known = np.zeros(len(sample), bool)
     for fault in accepted.faults:
         if fault.channel == channel or (fault.channel == "value" and fault.kind >= NON_FINITE):
             in_scale = std > 0 if fault.scale == regions.USUAL else scales == fault.scale
             # An error's box ends where it passes the limit, well outside what is judged below.
             inside = fault.region.covers(z, std, tightly=fault.kind == ERROR)
             known = np.maximum(known, fault.kind * (in_scale & inside))
+            loose = fault.region if fault.scale == regions.USUAL else Region(std=fault.region.std)
+            near_known |= in_scale & loose.covers(z, std)
 
     table = np.full(len(regions.SCALES) * len(regions.EDGES), UNRECORDED_ULP)
     for (name, number), (error, _) in accepted.cells.items():
         table[number] = error if name == channel else table[number]
     before = table[numbers]
     nearby = np.maximum.reduce([table[numbers - 1], before, table[numbers + 1]])
-    allowed = np.where(shared, SHARED_FACTOR * before, HUNTED_FACTOR * nearby) + SLACK_ULP
+    usual = scales == regions.USUAL
+    allowed = np.where(shared & usual, SHARED_FACTOR * before, HUNTED_FACTOR * nearby) + SLACK_ULP
     no_digits = before * float(case.info.eps) > 0.25  # what is left there is noise
     grown = (errors > allowed) & np.isfinite(errors) & (known < NON_FINITE) & ~no_digits
     far_over = errors > MARGINAL * sample.limits[sample.columns(channel)]
     spread = (kinds > known) & far_over
-    # Off the usual scale the probes are sparse, so a box may miss part of an accepted error.
-    spread &= (scales == regions.USUAL) | (errors > allowed)
+    # Off the usual scale the probes are sparse, so a box may miss some z of an accepted error.
+    spread &= usual | (errors > allowed) | ~near_known
 
     found = []
     for group in grouping.group(sample, channel, np.maximum(kinds, ERROR) * (grown | spread)):

@@ -9,7 +9,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-from certified_logei_kernels.float_mode import exchange_mode
 from numpy.typing import DTypeLike
 
 from certified_logei._jobs import process_pool, run_all
@@ -23,6 +22,7 @@ from certified_logei.audit.frameworks import AUTOGRAD
 from certified_logei.audit.report import CaseReport, Report
 from certified_logei.audit.settings import Case, Settings
 from certified_logei.audit.target import Target
+from certified_logei_kernels.float_mode import exchange_mode
 
 
 def audit(

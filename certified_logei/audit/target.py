@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from certified_logei_kernels.float_mode import exchange_mode
 
 from certified_logei.audit import frameworks, loading
 from certified_logei.audit.claims import Array, groups, map_arrays
 from certified_logei.audit.settings import Case
+from certified_logei_kernels.float_mode import exchange_mode
 
 # How a function may want its arguments. The first that it accepts is kept.
 ARRAYS, FULL_ARRAYS, SCALARS = "arrays", "arrays, the incumbent too", "scalars"
