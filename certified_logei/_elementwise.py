@@ -177,7 +177,7 @@ def _run_range(
     access: Any = [["readonly" if i < input_count else "writeonly"] for i in range(len(operands))]
     # Each block takes the GIL once, so threads want longer ones.
     with np.nditer(operands, _BLOCKWISE, access, buffersize=4 * BLOCK) as blocks:
-        blocks.iterrange = (start, stop)
+        blocks.iterrange = (start, stop)  # type: ignore[misc]
         return sum(not entry(block) for block in blocks) == 0
 
 

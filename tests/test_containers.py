@@ -16,7 +16,7 @@ FUNCTIONS = {
     "log_prob_between": lambda f, mean, std: f(mean, std, mean - 2, 5.0),
     "log_ei_lognormal": lambda f, mean, std: f(mean, std, best=std + 2, maximize=False),
     "ei_lognormal": lambda f, mean, std: f(mean, std, best=2.0, maximize=False),
-    "log_constrained_ei": lambda f, mean, std: f(0.5, std, 0.3, [(mean, std, -1.0, std)]),
+    "log_constrained_ei": lambda f, mean, std: f(mean, 0.5, 0.3, [(mean, std, -1.0, std)]),
 }
 
 

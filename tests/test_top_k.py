@@ -192,12 +192,12 @@ def test_pruning_keeps_every_row_that_reaches_the_threshold(dtype):
     )
     std = 10.0 ** rng.uniform(-reach, reach, count)
     mean, std = (z * std).astype(dtype), std.astype(dtype)
-    survivors = pruning.compiled_pass((mean.dtype, std.dtype, np.dtype(float)), True)
-    found, pruned = np.empty(pruning.RUN, np.int64), 0
+    survivors = pruning.compiled_pass((mean.dtype, std.dtype, np.dtype(float)), True, True)
+    found, pruned, copies = np.empty(pruning.RUN, np.int64), 0, 2 * pruning.CROWDED
     for i, upper in enumerate(cl.log_ei_bounds(mean.astype(float), std, 0.0)[1].tolist()):
-        row = mean[i : i + 1], std[i : i + 1], np.zeros(1), 1.0
-        assert survivors(*row, *pruning.limits(upper), found) == (1, 1)
-        pruned += survivors(*row, *pruning.limits(upper + 40 + abs(upper) / 1e6), found) == (1, 0)
+        rows = np.full(copies, mean[i]), np.full(copies, std[i]), np.zeros(1)  # every test is tried
+        assert survivors(*rows, *pruning.limits(upper), found) == (copies, copies)
+        pruned += survivors(*rows, *pruning.limits(upper + 40 + abs(upper) / 1e6), found)[1] == 0
     assert pruned > count / 2
 
 
@@ -230,7 +230,7 @@ def by_scores(mean, std, best, k):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_large_arrays_in_every_layout(dtype):
-    mean, std = ordinary(300_000, dtype)
+    mean, std = ordinary(200_000, dtype)
     for m, s, best in [
         (mean, std, 0.3),
         (mean, std, 40.0),

@@ -128,7 +128,8 @@ def open_npz(path: str, wanted: Wanted, files: contextlib.ExitStack) -> Source:
     mean, spread = owners[found.mean][1], owners[found.spread][1]
     if mean.shape[:1] != spread.shape[:1]:
         raise ValueError(
-            f"Array {mean.name!r} has shape {mean.shape}, but {spread.name!r} has shape {spread.shape}."
+            f"Array {mean.name!r} has shape {mean.shape}, "
+            f"but {spread.name!r} has shape {spread.shape}."
         )
     kept = [array for array in stored if array.shape[:1] == mean.shape[:1]]
     for array in kept:

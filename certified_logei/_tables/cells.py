@@ -48,7 +48,7 @@ def holds_any(text: Any, characters: bytes) -> bool:
 def numbers(column: Any, name: str, decimal_mark: str) -> tuple[Array, Any]:
     """Its values as float64, with NaN where there is none, and the column to write for it."""
     if pa.types.is_dictionary(column.type):
-        return numbers(column.dictionary_decode(), name, decimal_mark)[0], column
+        return numbers(column.dictionary_decode(), name, decimal_mark)
     if pa.types.is_decimal(column.type) or pa.types.is_null(column.type):
         return numbers(pc.cast(column, pa.string()), name, ".")[0], column
     if is_text(column):

@@ -47,7 +47,7 @@ def _checked(source: Source, block: Block, skip_invalid: bool, typed: bool) -> P
             why = cells.reason(given[row].as_py(), numbers[row], source.decimal_mark)
             advice = "Correct it, or pass --skip-invalid to leave such rows out"
             faults.append(cells.BadCell(row, name, f"{why}. {advice}"))
-        if is_text_file:
+        if is_text_file or not typed:
             table = table.set_column(position, name, pa.array(numbers) if typed else tidied)
         values.append(numbers)
         bad |= invalid

@@ -105,7 +105,7 @@ def largest_ei(objective: Objective, row: Rows) -> dict[str, Any]:
     mean, std, best = row.table[:3, 0].tolist()
     options = {"log_best" if objective.lognormal else "best": best, "maximize": objective.maximize}
     log_ei = getattr(reference, objective.function)(mean, std, **options)
-    report = {}
+    report: dict[str, float] = {}
     with working_precision(128):
         for name, ball in (
             ("ei", log_ei.exp() if abs(log_ei) < 1000 else None),

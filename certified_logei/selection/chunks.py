@@ -17,7 +17,7 @@ FAN_IN = 16
 def summary(new: Callable[[], Selection], arguments: Mapping[str, Any], workers: Any) -> Summary:
     arguments, chunks = lazy.chunked_alike(arguments)
     if any(len(sizes) > 1 for sizes in chunks[1:]):  # make each chunk a run of the flat order
-        rows = {0: "auto" if np.isfinite(chunks[0]).all() else None}
+        rows: dict[int, Any] = {0: "auto" if np.isfinite(chunks[0]).all() else None}
         rows |= dict.fromkeys(range(1, len(chunks)), -1)
         for name, x in arguments.items():
             if isinstance(x, da.Array):

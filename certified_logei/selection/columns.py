@@ -25,7 +25,7 @@ class Columns:
         if self.one_best:
             self._best = _arguments.as_floats("best", named["best"]).astype(FLOAT64).ravel()
             del self._arrays["best"]
-        masks = map(np.ma.getmask, named.values())
+        masks: Any = map(np.ma.getmask, named.values())
         self.masks = [flat(mask) for mask in masks if mask is not np.ma.nomask]
         self.direct = all(
             x.flags.c_contiguous and x.flags.aligned and x.dtype in (FLOAT32, FLOAT64)
@@ -35,7 +35,7 @@ class Columns:
     def read(self, which: Any) -> list[Array]:
         """Contiguous floats. A single `best` stays a single element."""
         block = [
-            np.require(_as_floats(name, _part(x, which)), requirements="CA")
+            np.require(_as_floats(name, _part(x, which)), requirements=["C", "A"])
             for name, x in self._arrays.items()
         ]
         return [*block, self._best] if self.one_best else block

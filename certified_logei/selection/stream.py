@@ -76,16 +76,18 @@ class Selection:
             self._raise_threshold(rows.lower[~(np.isnan(rows.lower) | columns.hidden(index))])
 
     def _add_range(self, columns: Columns, start: int, stop: int) -> None:
-        found = np.empty(BLOCK, np.int64)
+        # The room for survivors starts small, because the first ones raise the threshold most.
+        found, room = np.empty(BLOCK, np.int64), 2 * pruning.RUN
         while start < stop and not (self._invalid.index < self._size + start).any():
             block = columns.read(slice(start, stop if columns.direct else min(start + BLOCK, stop)))
             if self.objective.lognormal:
                 read = min(BLOCK, stop - start)
                 index = np.arange(read)
             else:
-                survivors = pruning.compiled_pass(tuple(x.dtype for x in block), columns.one_best)
-                limits = pruning.limits(self._threshold)
-                read, count = survivors(*block, self.objective.sign, *limits, found)
+                dtypes = tuple(x.dtype for x in block)
+                survivors = pruning.compiled_pass(dtypes, columns.one_best, self.objective.maximize)
+                read, count = survivors(*block, *pruning.limits(self._threshold), found[:room])
+                room = min(2 * room, BLOCK)
                 index = found[:count]
             if columns.masks:
                 index = index[~columns.hidden(start + index)]
