@@ -253,6 +253,9 @@ def test_parquet_keeps_its_types(score, small_blocks):
     score(CLEAN, "-o", "out.parquet")
     row = {"id": "00123", "mean": 1.5, "std": 0.5, "log_ei": SCORES[0]}
     assert pq.read_table("out.parquet").to_pylist()[0] == row
+    views = pa.array(["a", "b"], pa.string_view())
+    pq.write_table(pa.table({"id": views, "mean": [1, 2], "std": [1, 1]}), "in.parquet")
+    assert score(None, "--top", "1", name="in.parquet")["id"] == ["b"]
     pq.write_table(pa.table({"mean": [1.0, None], "std": [1, 2]}), "in.parquet")
     assert "Row 2, column 'mean': the cell is empty" in score(None, name="in.parquet")
 

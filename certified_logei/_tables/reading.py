@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import functools
 import gzip
 import os
 import sys
@@ -66,13 +67,19 @@ def _parquet(path: str, wanted: Wanted, files: contextlib.ExitStack) -> Source:
     stream = files.enter_context(pa.OSFile(path))
     file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
     total, names = file.metadata.num_rows, file.schema_arrow.names
+    # Arrow cannot pick rows from its view types. Parquet stores them as it does the plain ones.
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    fields = [field.with_type(plain.get(field.type, field.type)) for field in file.schema_arrow]
+    schema = pa.schema(fields, file.schema_arrow.metadata)
 
     def blocks() -> Iterator[Block]:
         if not total:
-            yield Block(file.schema_arrow.empty_table, 1.0)
+            yield Block(schema.empty_table, 1.0)
         done = 0
         for batch in file.iter_batches(max(1024, min(BLOCK_ROWS, 16 * BLOCK_ROWS // len(names)))):
             done += len(batch)
-            yield Block(pa.Table.from_batches([batch]).combine_chunks, done / total)
+            yield Block(
+                functools.partial(pa.Table.from_batches([batch]).cast, schema), done / total
+            )
 
     return Source(names, wanted.find(names), blocks())
