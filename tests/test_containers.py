@@ -12,6 +12,7 @@ FUNCTIONS = {
     "log_h": lambda f, mean, std: f(mean),
     "log_ei": lambda f, mean, std: f(mean, std, 0.3),
     "ei": lambda f, mean, std: f(mean, std, 0.3, maximize=False),
+    "log_ei_bounds": lambda f, mean, std: f(mean, std, 0.3),
     "log_pi": lambda f, mean, std: f(mean, std, 0.3),
     "log_prob_between": lambda f, mean, std: f(mean, std, mean - 2, 5.0),
     "log_ei_lognormal": lambda f, mean, std: f(mean, std, best=std + 2, maximize=False),
@@ -26,7 +27,9 @@ def flat(results):
     return [results]
 
 
-@pytest.fixture(params=[name + suffix for name in FUNCTIONS for suffix in ("", "_grad")])
+@pytest.fixture(
+    params=[*FUNCTIONS, *(f"{name}_grad" for name in FUNCTIONS if "bounds" not in name)]
+)
 def score(request):
     call = FUNCTIONS[request.param.removesuffix("_grad")]
     return lambda mean, std: flat(call(getattr(cl, request.param), mean, std))
