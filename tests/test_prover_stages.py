@@ -18,7 +18,7 @@ from prover_support import (  # noqa: F401
     theorem_of,
 )
 
-from certified_logei.certify import fits, lemmas, probes, special, thresholds
+from certified_logei.certify import fits, lemmas, probes, slope_lemma, special, thresholds
 from certified_logei.certify.contracts import SUMMARIES
 from certified_logei.certify.execution import Execution
 from certified_logei.certify.interpreter import interpret
@@ -30,6 +30,7 @@ from certified_logei.reference.precision import working_precision
 from certified_logei_kernels import catalog, exp, log, log_ei, primitives, tail
 from certified_logei_kernels.coefficients import FLOAT64, FORMATS
 from certified_logei_kernels.graph import body_of, trace
+from certified_logei_kernels.mills import mills_slope_from_zero
 
 LARGEST = sys.float_info.max
 each_format = pytest.mark.parametrize("fmt", FORMATS, ids=lambda fmt: fmt.name)
@@ -165,6 +166,30 @@ def test_contract_encloses_the_stage_and_its_error(stage, fmt):
             assert allowed.lower <= error <= allowed.upper
         closest = max(closest, float(abs(error) / allowed.greatest))
     assert closest > 0.15  # the bound is near enough to the truth for this test to have teeth
+
+
+@each_format
+def test_slope_lemma(fmt):
+    rng, closest = random.Random(4), 0
+    for _ in range(120):
+        y = 2 ** rng.choice([rng.uniform(-5, 5), rng.uniform(-60, 70)])
+        x = y * rng.choice([0, 0, rng.random(), 1 - 2**-50, 1.005])
+        body = body_of(tail.mills_slope if x else mills_slope_from_zero, fmt)
+        (result,) = interpret(body, (x, y)[-len(body.inputs) :])
+        bound = slope_lemma.relative_error(body, Interval.of(x), Interval.of(y))
+        with working_precision(1000):
+            near, far = (1 / (a + 1 / (a + excess(a))) for a in (arb(x), arb(y)))
+            error = abs(result * (arb(y) - x) / (near - far) - 1)
+        assert error <= bound
+        closest = max(closest, float(error / bound))
+    assert closest > 0.15
+
+
+def test_slope_lemma_refuses_another_function():
+    body = body_of(tail.mills_slope, FLOAT64)
+    other = replace(body, outputs=(body.outputs[0] * (1 + 2**-52),))
+    with pytest.raises(Undecided, match="not the slope"):
+        slope_lemma.relative_error(other, Interval.of(1), Interval.of(2))
 
 
 def hard_cases(family, bits, count):

@@ -21,7 +21,7 @@ from certified_logei_kernels.graph import Program, body_of, inlined, perform
 
 # Gappa proves each lemma's rounding bound times this.
 FACTOR = 1.1
-_PIECES, _SECONDS = 6, 60
+_PIECES, _SECONDS = 12, 60
 
 
 class Twin(NamedTuple):
