@@ -40,21 +40,28 @@ def _scipy_erfcx() -> Any:
 erfcx = _scipy_erfcx()
 
 
+@numba.njit(error_model="numpy", inline="always")
+def numba_log_h(z: float, asymptote: float) -> float:
+    log_density = -0.5 * z * z - LOG_ROOT_TWO_PI
+    if z > -1:
+        return math.log(math.exp(log_density) + 0.5 * z * math.erfc(-z * ROOT_HALF))
+    if z > asymptote:
+        w = math.log(-z * erfcx(-z * ROOT_HALF, 0)) + LOG_ROOT_HALF_PI
+        return log_density + math.log(-math.expm1(w))
+    return log_density - 2 * math.log(-z)
+
+
+@numba.njit(error_model="numpy")
+def numba_scalar_log_ei(mean: float, std: float, best: float) -> float:
+    return numba_log_h((mean - best) / std, -1e6) + math.log(std)
+
+
 @numba.njit(error_model="numpy")
 def numba_log_ei(mean: Any, std: Any, best: float) -> Any:
     out = np.empty_like(mean)
     asymptote = -1e6 if mean.itemsize == 8 else -1e3
     for i in range(mean.size):
-        z = (mean[i] - best) / std[i]
-        log_density = -0.5 * z * z - LOG_ROOT_TWO_PI
-        if z > -1:
-            log_h = math.log(math.exp(log_density) + 0.5 * z * math.erfc(-z * ROOT_HALF))
-        elif z > asymptote:
-            w = math.log(-z * erfcx(-z * ROOT_HALF, 0)) + LOG_ROOT_HALF_PI
-            log_h = log_density + math.log(-math.expm1(w))
-        else:
-            log_h = log_density - 2 * math.log(-z)
-        out[i] = log_h + math.log(std[i])
+        out[i] = numba_log_h((mean[i] - best) / std[i], asymptote) + math.log(std[i])
     return out
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,14 +12,24 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _PROPAGATE = 'or pass nan_policy="propagate" to get NaN there'
+_INEXACT = "float64 cannot hold it exactly. Convert it to float64 yourself"
 
 
 def as_floats(name: str, value: Any) -> Array:
     """`value` as a native float32 or float64 array, exactly."""
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a regular array: {error}") from None
+    if array.dtype == FLOAT64 and isinstance(value, list | tuple):
+        _refuse_rounded(name, value, array)  # NumPy rounds the integers of a mixed list
     if array.dtype in (FLOAT32, FLOAT64):
         return array
-    if array.dtype.kind not in "biuf" and type(value) is not int:
+    if array.dtype.kind == "O":
+        for element in array.flat:
+            if not isinstance(element, numbers.Real):
+                raise TypeError(f"{name} must hold real numbers, not {type(element).__name__}.")
+    elif array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, but its type is {array.dtype}.")
     if array.dtype.kind == "f" and array.itemsize <= 8:
         return array.astype(FLOAT64 if array.itemsize == 8 else FLOAT32)
@@ -27,20 +38,26 @@ def as_floats(name: str, value: Any) -> Array:
             floats = array.astype(FLOAT64)
         except OverflowError:
             raise ValueError(f"{name} is an integer beyond the range of float64.") from None
-        if array.dtype.kind == "f":
-            rounded = (floats != array) & ~np.isnan(array)
-        elif floats.size and not np.abs(floats).max() < 2**53:
-            rounded = np.asarray(floats.astype(object) != array.astype(object))
-        else:
-            return floats
-    refuse(name, array, rounded, "float64 cannot hold it exactly. Convert it to float64 yourself")
+        if array.dtype.kind in "fO":
+            refuse(name, array, np.asarray((floats != array) & ~np.isnan(floats)), _INEXACT)
+    _refuse_rounded(name, array, floats)
     return floats
+
+
+def _refuse_rounded(name: str, given: Any, floats: Array) -> None:
+    """Raise if an integer in `given` differs from its place in `floats`."""
+    large = np.asarray(np.abs(floats) >= 2.0**53)
+    if large.any():
+        exact = np.asarray(given, object)
+        pairs = zip(exact[large], floats[large].tolist(), strict=True)
+        large[large.copy()] = [isinstance(x, numbers.Integral) and int(x) != y for x, y in pairs]
+        refuse(name, exact, large, _INEXACT)
 
 
 def adapts(value: Any) -> bool:
     """Whether `value`, as a mean or std, leaves the result's type to the other."""
-    return (
-        type(value) in (float, int, bool) and not 0 < abs(value) < 2.0**-149 and abs(value) < 2**128
+    return type(value) in (float, int, bool) and not (
+        0 < abs(value) < 2.0**-149 or 2.0**128 <= abs(value) < math.inf
     )
 
 
@@ -72,7 +89,8 @@ def broadcast_shape(arrays: Mapping[str, Any]) -> tuple[int, ...]:
 
 
 def check_direction(maximize: Any) -> bool:
-    if not isinstance(maximize, bool | np.bool_):
+    # 1 and 0 pass, because a table keyed by True and False cannot tell them apart.
+    if not (isinstance(maximize, numbers.Number | np.bool_) and maximize in (True, False)):
         raise TypeError(f"maximize is {maximize!r}; it must be True or False.")
     return bool(maximize)
 

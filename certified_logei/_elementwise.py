@@ -9,8 +9,10 @@ import numpy as np
 from certified_logei import _arguments, _containers, _threads
 from certified_logei._arguments import FLOAT32, FLOAT64, Array
 from certified_logei._threads import SPLIT_FROM
-from certified_logei_kernels import catalog, compiled
 from certified_logei_kernels.float_mode import default_float_mode
+
+with default_float_mode():  # constants are computed on import and on first use, and then kept
+    from certified_logei_kernels import catalog, compiled
 
 BLOCK = 8192  # elements that are copied at a time when a layout needs it
 # With delay_bufalloc an iterator touches no data until it is reset or given a range.
@@ -21,6 +23,7 @@ Route = Callable[[tuple[Any, ...]], Any]
 
 
 @functools.cache
+@default_float_mode()
 def array_entry(name: str, maximize: bool, bits: int, input_bits: tuple[int, ...]) -> Route:
     """The compiled loop. It takes a tuple of 1-D arrays, inputs then outputs, unchecked."""
     program = catalog.program(name, bits, maximize)
@@ -30,6 +33,7 @@ def array_entry(name: str, maximize: bool, bits: int, input_bits: tuple[int, ...
 class Elementwise:
     """One kernel in one direction."""
 
+    @default_float_mode()
     def __init__(self, name: str, maximize: bool) -> None:
         self.name, self.maximize = name, maximize
         program = catalog.program(name, 64, maximize)
@@ -45,11 +49,10 @@ class Elementwise:
             if result is not None:
                 return result
         call = functools.partial(_call, self.name, self.maximize, out, nan_policy, workers)
-        result = _containers.dispatch(call, dict(zip(self.argument_names, args, strict=True)), out)
-        if result is not None:
-            return result
+        named = dict(zip(self.argument_names, args, strict=True))
         with default_float_mode():
-            return self._general(args, out, nan_policy, workers)
+            result = _containers.dispatch(call, named, out)
+            return self._general(args, out, nan_policy, workers) if result is None else result
 
     def _route(self, args: tuple[Any, ...]) -> Route:
         """A short cut for arguments of these types. It returns None for anything unusual."""
@@ -59,6 +62,7 @@ class Elementwise:
             return self._array_route
         return lambda args: None
 
+    @default_float_mode()
     def _scalar_route(self, example: tuple[Any, ...]) -> Route:
         bits = _BITS[_arguments.result_dtype(*(type(x)(1) for x in example[:2]))]
         if bits == 32 and any(type(x) is not np.float32 for x in example[:2]):
@@ -104,9 +108,8 @@ class Elementwise:
         outputs = [np.empty(shape, dtype) for _ in range(self.output_count)]
         operands += outputs if flat else [array.ravel() for array in outputs]
         entry = array_entry(self.name, self.maximize, bits, tuple(input_bits))
-        if not (
-            entry(tuple(operands)) if len(operands[0]) < SPLIT_FROM else _split(entry, operands)
-        ):
+        size = len(operands[0])
+        if not (entry(tuple(operands)) if 0 < size < SPLIT_FROM else _split(entry, operands)):
             return None
         return outputs[0] if self.output_count == 1 else tuple(outputs)
 
@@ -162,12 +165,12 @@ def _call(name: str, maximize: bool, out: Any, nan_policy: str, workers: Any, *a
 
 
 def _split(entry: Route, operands: list[Array]) -> bool:
-    """`entry` on pieces of 1-D operands, in threads."""
+    """`entry` on pieces of 1-D operands, in threads. False if they are empty, so unchecked."""
 
     def piece(start: int, stop: int) -> Any:
         return entry(tuple([x[start:stop] if len(x) > 1 else x for x in operands]))
 
-    return all(_threads.in_pieces(piece, len(operands[0]), None))
+    return len(operands[0]) > 0 and all(_threads.in_pieces(piece, len(operands[0]), None))
 
 
 def _run_range(

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from certified_logei_kernels import catalog
-from certified_logei_kernels.compiled import evaluate, evaluate_arrays, register
 from numba import types
 from numba.extending import overload
+
+from certified_logei_kernels import catalog
+from certified_logei_kernels.compiled import evaluate, evaluate_arrays, register
+from certified_logei_kernels.float_mode import default_float_mode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Inlined, so that a user's elementwise loop vectorises.
@@ -94,6 +96,44 @@ def _allocate(shape: Any, like: Any) -> Any:
 
 
 @compiled_only
+def _check_outputs(results: Any, out: Any) -> Any:
+    if len(out) == 0:
+        return lambda results, out: None
+
+    def implementation(results: Any, out: Any) -> None:
+        if out[0].shape != results[0].shape:
+            raise ValueError("out does not have the shape of the result.")
+        if _starts_another(out[0], out[1:]):
+            raise ValueError("The arrays in out overlap; each result needs its own.")
+        _check_outputs(results[1:], out[1:])
+
+    return implementation
+
+
+@compiled_only
+def _starts_another(x: Any, others: Any) -> Any:
+    if len(others) == 0:
+        return lambda x, others: False
+    return lambda x, others: (
+        (x.size > 0 and x.ctypes.data == others[0].ctypes.data) or _starts_another(x, others[1:])
+    )
+
+
+@compiled_only
+def _copy(results: Any, out: Any) -> Any:
+    if len(out) == 0:
+        return lambda results, out: None
+
+    def implementation(results: Any, out: Any) -> None:
+        # Not a slice assignment, whose error message takes seconds to compile.
+        for index in np.ndindex(out[0].shape):
+            out[0][index] = results[0][index]
+        _copy(results[1:], out[1:])
+
+    return implementation
+
+
+@compiled_only
 def deliver(results: Any, out: Any) -> Any:
     """A tuple of results as the caller gets it: alone if there is one, and in `out` if given."""
     if isinstance(out, types.NoneType | types.Omitted):
@@ -102,14 +142,14 @@ def deliver(results: Any, out: Any) -> Any:
         )
     if isinstance(out, types.Array):
         return lambda results, out: deliver(results, (out,))
+    if not isinstance(results[0], types.Array):
+        raise TypeError("out needs an array among the arguments.")
     if len(out) != len(results) or any(array.dtype != results[0].dtype for array in out):
         raise TypeError(f"out must hold {len(results)} array(s) of {results[0].dtype}.")
 
     def implementation(results: Any, out: Any) -> Any:
-        for index in range(len(results)):
-            if out[index].shape != results[index].shape:
-                raise ValueError("out does not have the shape of the result.")
-            out[index][...] = results[index]
+        _check_outputs(results, out)  # all of them, before any is written
+        _copy(results, out)
         return deliver(out, None)
 
     return implementation
@@ -121,16 +161,18 @@ def call_kernel(name: Any, inputs: Any, maximize: Any) -> Any:
     if not isinstance(name, types.StringLiteral):
         return None
     for kind in inputs:
-        if not isinstance(getattr(kind, "dtype", kind), types.Float | types.Integer):
+        element = kind.dtype if isinstance(kind, types.Array) else kind
+        if not isinstance(element, types.Float | types.Integer):
             raise TypeError(f"{name.literal_value} takes real numbers and arrays, not {kind}.")
     if not isinstance(maximize, types.Boolean):
         raise TypeError(f"maximize must be True or False, not {maximize}.")
     bits = result_bits(inputs.types[:2])
     known = isinstance(maximize, types.BooleanLiteral)
-    programs = [
-        catalog.program(name.literal_value, bits, maximize.literal_value if known else direction)
-        for direction in (True, False)
-    ]
+    with default_float_mode():  # tracing computes constants
+        programs = [
+            catalog.program(name.literal_value, bits, maximize.literal_value if known else upwards)
+            for upwards in (True, False)
+        ]
     up, down = map(register, programs)
     if not any(isinstance(kind, types.Array) for kind in inputs):
         return lambda name, inputs, maximize: (

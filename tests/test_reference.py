@@ -3,17 +3,17 @@
 import itertools
 import json
 import math
-from pathlib import Path
 
 import mpmath
 import numpy as np
 import pytest
 from flint import acb, arb
+from support import ROOT
 
 from certified_logei import reference
 from certified_logei.reference.precision import exact, working_precision
 
-CASES = json.loads((Path(__file__).parent / "data" / "cases.json").read_text())
+CASES = json.loads((ROOT / "tests/data/cases.json").read_text())
 INF, TINY, HUGE = math.inf, 5e-324, 1.7976931348623157e308
 DIRECTIONS = pytest.mark.parametrize("maximize", [True, False])
 

@@ -1,15 +1,14 @@
 """Correct rounding, the error measure, bad input, threads and the floating-point environment."""
 
 import math
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 from flint import arb, ctx
+from support import require
 
 from certified_logei import reference
 from certified_logei.reference import precision, rounded
@@ -244,6 +243,6 @@ assert results() == expected
 """
 
 
-@pytest.mark.skipif(not find_spec("torch") and "CI" not in os.environ, reason="needs torch")
 def test_flush_to_zero_changes_nothing():
+    require("torch")
     subprocess.run([sys.executable, "-c", FLUSHED], check=True, timeout=120)

@@ -1,0 +1,27 @@
+"""Settings for the tests and the doctests."""
+
+import importlib
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).parent
+# Before NumPy loads. Tests of our own threads clear these variables or pass `workers=`.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """Leave out the doctests of a module whose optional dependency is missing, except in CI."""
+    ours = collection_path.is_relative_to(ROOT / "certified_logei")
+    if os.environ.get("CI") or not ours or collection_path.suffix != ".py":
+        return None
+    if collection_path.name == "__main__.py":
+        return True
+    name = ".".join(collection_path.relative_to(ROOT).with_suffix("").parts)
+    try:
+        importlib.import_module(name.removesuffix(".__init__"))
+    except ModuleNotFoundError as error:
+        if not error.name or error.name.startswith("certified_logei"):
+            raise
+        return True
+    return None
