@@ -15,6 +15,7 @@ import matrix_peers as theirs  # isort: skip  # first, because it pins one core
 
 import dask
 import dask.array as da
+import jax
 import numba
 import numpy as np
 from matrix_peers import BASELINE, DRAWS, KEPT, LOWER, UPPER, Call
@@ -135,7 +136,7 @@ def _in_njit(case: Case, arrays: Any) -> Call:
 
 
 def _in_dask(case: Case, arrays: Any) -> dict[str, Call]:
-    """Peers run as one task for each chunk, and are spared joining the results."""
+    """A peer runs as one task for each chunk, and a last one joins the results."""
     length = arrays[0].shape[-1] // DASK_CHUNKS
     lazy = [da.from_array(x, (*x.shape[:-1], length), name=False) for x in arrays]
     chunks = [
@@ -147,8 +148,13 @@ def _in_dask(case: Case, arrays: Any) -> dict[str, Call]:
         with dask.config.set(scheduler="synchronous"):
             return dask.compute(graph())
 
+    def join(parts: list[Any]) -> Any:
+        results = zip(*map(jax.tree.leaves, parts), strict=True)
+        return [np.concatenate(pieces, -1) for pieces in results]
+
     def tasks(peer: str) -> Any:
-        return [dask.delayed(lambda calls=calls: calls[peer]())() for calls in chunks]
+        parts = [dask.delayed(lambda calls=calls: calls[peer]())() for calls in chunks]
+        return dask.delayed(join)(parts)
 
     ours = partial(run, partial(applied(cl, case.function), *lazy))
     return {"ours": ours} | {peer: partial(run, partial(tasks, peer)) for peer in chunks[0]}

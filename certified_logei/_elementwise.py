@@ -65,8 +65,6 @@ class Elementwise:
     @default_float_mode()
     def _scalar_route(self, example: tuple[Any, ...]) -> Route:
         bits = _BITS[_arguments.result_dtype(*(type(x)(1) for x in example[:2]))]
-        if bits == 32 and any(type(x) is not np.float32 for x in example[:2]):
-            return lambda args: None  # the result's type depends on the other's value
         program = catalog.program(self.name, bits, self.maximize)
         entry = compiled.entry_point(compiled.scalar_function(program))
         single = self.output_count == 1
@@ -83,6 +81,9 @@ class Elementwise:
                 return np.float32(results[0]) if single else tuple(map(np.float32, results))
             return results[0] if single else results
 
+        for i, x in enumerate(example[:2]):
+            if bits == 32 and type(x) is not np.float32:  # its value decides the result's type
+                return lambda args: route(args) if _arguments.adapts(args[i]) else None
         return route
 
     def _array_route(self, args: tuple[Any, ...]) -> Any:

@@ -32,14 +32,32 @@ def result_bits(leading: Any) -> int:
 
 
 @compiled_only
+def _broadcast(a: Any, b: Any) -> Any:
+    """`np.broadcast_shapes` of two shapes, without its allocations and its long compilation."""
+    if len(a) < len(b):
+        return lambda a, b: _broadcast(b, a)
+    if len(b) == 0:
+        return lambda a, b: a
+
+    def implementation(a: Any, b: Any) -> Any:
+        if a[-1] != b[-1] and a[-1] != 1 and b[-1] != 1:
+            raise ValueError("The arguments' shapes do not broadcast together.")
+        return _broadcast(a[:-1], b[:-1]) + (b[-1] if a[-1] == 1 else a[-1],)  # noqa: RUF005
+
+    return implementation
+
+
+@compiled_only
 def common_shape(values: Any) -> Any:
     """The broadcast shape of a tuple, refusing a forgotten squeeze."""
-    if len(values) == 1:
-        return lambda values: np.shape(values[0])
+    if not any(getattr(kind, "ndim", 0) for kind in values):
+        return lambda values: ()
+    if not getattr(values[0], "ndim", 0):
+        return lambda values: common_shape(values[1:])
 
     def implementation(values: Any) -> Any:
         _refuse_outer_product(values[0], values[1:])
-        return np.broadcast_shapes(np.shape(values[0]), common_shape(values[1:]))
+        return _broadcast(values[0].shape, common_shape(values[1:]))
 
     return implementation
 
@@ -48,12 +66,12 @@ def common_shape(values: Any) -> Any:
 def _refuse_outer_product(x: Any, others: Any) -> Any:
     if len(others) == 0 or not isinstance(x, types.Array):
         return lambda x, others: None
-    if not isinstance(others[0], types.Array) or others[0].ndim == x.ndim:
+    if getattr(others[0], "ndim", 0) in (0, x.ndim):
         return lambda x, others: _refuse_outer_product(x, others[1:])
 
     def implementation(x: Any, others: Any) -> None:
         size = 1
-        for length in np.broadcast_shapes(x.shape, others[0].shape):
+        for length in _broadcast(x.shape, others[0].shape):
             size *= length
         if size > max(x.size, others[0].size):
             raise ValueError("Arguments of different rank would pair up; squeeze the extra axis.")
@@ -71,6 +89,8 @@ def _flat(x: Any, shape: Any) -> Any:
         return lambda x, shape: _flat(x.astype(np.float64), shape)
     if x.ndim == len(shape) == 1:
         return lambda x, shape: x
+    if x.ndim == 0:
+        return lambda x, shape: _flat(x.item(), shape)
 
     def implementation(x: Any, shape: Any) -> Any:
         whole = np.broadcast_to(x, shape)

@@ -13,6 +13,8 @@ import certified_logei as cl
 from certified_logei.certify.probes import hard_inputs
 from certified_logei_kernels.float_mode import UNUSUAL_BITS, default_float_mode, exchange_mode
 
+VECTOR_FMA = re.compile(r"call <\d+ x double> @llvm\.fma")
+
 
 @numba.njit(fastmath=True)
 def users_loop(mean, std, best):
@@ -32,7 +34,21 @@ def test_a_fastmath_loop_vectorises_and_keeps_the_bits(dtype):
     inputs = hard_inputs(8, 2001, dtype)
     assert same_bits(users_loop(*inputs), cl.log_ei(*inputs))
     code = users_loop.inspect_llvm(tuple(map(numba.typeof, inputs)))
-    assert re.search(r"call <\d+ x double> @llvm\.fma", code)
+    assert VECTOR_FMA.search(code)
+
+
+def test_a_loop_with_constraints_vectorises():
+    @numba.njit
+    def constrained(mean, load):
+        out = np.empty_like(mean)
+        for i in range(mean.size):
+            out[i] = cl.log_constrained_ei(mean[i], 1.0, 0.0, ((load[i], 1.0, -1.0, 2.0),))
+        return out
+
+    mean = np.linspace(-9, 9, 50)
+    expected = cl.log_constrained_ei(mean, 1.0, 0.0, [(-mean, 1.0, -1.0, 2.0)])
+    assert same_bits(constrained(mean, -mean), expected)
+    assert VECTOR_FMA.search(constrained.inspect_llvm(constrained.signatures[0]))
 
 
 def test_compiled_code_runs_in_the_callers_mode_unless_it_is_reset():
@@ -89,10 +105,10 @@ def test_array_forms_broadcast():
         assert same_bits(on_arrays(*inputs), cl.log_ei(*inputs))
     with pytest.raises(ValueError, match="broadcast"):
         on_arrays(mean, std[:7], best)
-    inputs = mean.reshape(5, 60).T, np.arange(10)[::-2], np.array(0.5)
+    inputs = mean.reshape(30, 10)[:, ::2], np.arange(10)[::-2], np.array(0.5)
     assert same_bits(on_arrays(*inputs), cl.log_ei(*inputs))
     with pytest.raises(ValueError, match="squeeze"):
-        on_arrays(mean[:, None], *inputs[1:])
+        on_arrays(inputs[0][:, :1], *inputs[1:])
 
 
 def test_out():
