@@ -1,7 +1,7 @@
 """Faulty copies of the kernels, each with a place where it is wrong. To add one, add a row.
 
-A row's targets map "FAMILY OUTPUT..." to a `Near`. The outputs are 0 for the value, then the
-derivatives.
+A row's targets map "FAMILY OUTPUT..." to a `Near` or an `At`. The outputs are 0 for the value, then
+the derivatives.
 """
 
 import builtins
@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from certified_logei_kernels import catalog
-from certified_logei_kernels.graph import trace
+from certified_logei_kernels.graph import body_of, trace
 
 PACKAGE = "certified_logei_kernels"
 BOTH, WIDE, NARROW = (64, 32), (64,), (32,)
@@ -29,6 +29,7 @@ class Near(NamedTuple):
 
     z: float
     std: float = 1.0
+    maximize = True
 
     def inputs(self, family, bits, count=400):
         to_format = np.dtype(f"float{bits}").type
@@ -45,6 +46,19 @@ class Near(NamedTuple):
             yield mean, std, float(Fraction(mean) - gap)
 
 
+class At(NamedTuple):
+    """A kernel's inputs as they are, then with seeded neighbours of std."""
+
+    arguments: tuple[float, ...]
+    maximize: bool = True
+
+    def inputs(self, family, bits, count=400):
+        to_format = np.dtype(f"float{bits}").type
+        mean, std, *others = self.arguments
+        for wobble in [1, *np.random.default_rng(0).uniform(0.999, 1.001, count - 1)]:
+            yield float(to_format(mean)), float(to_format(std * wobble)), *others
+
+
 class Edit(NamedTuple):
     """In one module of the kernels, the one occurrence of `old` becomes `new`."""
 
@@ -55,10 +69,13 @@ class Edit(NamedTuple):
     formats: tuple[int, ...]
     targets: dict[str, Near]
 
-    def program(self, family, bits):
-        kernel = catalog.KERNELS[family + "_grad"]
-        module = _loader(self.module, self.old, self.new)(kernel.__module__)
-        return _traced(getattr(module, kernel.__name__), catalog.FORMAT_BY_BITS[bits])
+    def program(self, shipped, maximize):
+        module = _loader(self.module, self.old, self.new)(catalog.KERNELS[shipped.name].__module__)
+        return _traced(getattr(module, shipped.name), shipped.format, maximize)
+
+    def stage(self, shipped):
+        module = _loader(self.module, self.old, self.new)(f"{PACKAGE}.{self.module}")
+        return body_of(getattr(module, shipped.name), shipped.format)
 
 
 class Nudge(NamedTuple):
@@ -70,16 +87,15 @@ class Nudge(NamedTuple):
     formats: tuple[int, ...]
     targets: dict[str, Near]
 
-    def program(self, family, bits, amount):
-        fmt = catalog.FORMAT_BY_BITS[bits]
-        values = list(getattr(fmt, self.field))
+    def program(self, shipped, maximize, amount):
+        values = list(getattr(shipped.format, self.field))
         values[self.index] *= 1 + amount
-        fmt = replace(fmt, **{self.field: tuple(values)})
-        return _traced(catalog.KERNELS[family + "_grad"], fmt)
+        fmt = replace(shipped.format, **{self.field: tuple(values)})
+        return _traced(catalog.KERNELS[shipped.name], fmt, maximize)
 
 
-def _traced(kernel, fmt):
-    options = {"maximize": True} if catalog.has_direction(kernel.__name__) else {}
+def _traced(kernel, fmt, maximize):
+    options = {"maximize": maximize} if catalog.has_direction(kernel.__name__) else {}
     return trace(kernel, fmt, **options)
 
 
@@ -129,6 +145,14 @@ def _using_low_z(near):
     return {"log_ei 0": cancelling(-near.z), "log_ei 2": near, "ei 2": near, "log_pi 0 1 2": near}
 
 
+def _lognormal(mean, std, log_best, maximize):
+    return {"log_ei_lognormal 0": At((mean, std, log_best), maximize)}
+
+
+def _between(*arguments):
+    return {"log_prob_between 0": At(arguments)}
+
+
 # fmt: off
 NUDGES = [
     Nudge("tail numerator", "tail_numerator", 2, BOTH, _everything(Near(-1.3))),
@@ -141,6 +165,10 @@ NUDGES = [
     Nudge("log 2", "ln2", 0, NARROW, {"log_ei 0": cancelling(-9.0), "ei 0": Near(-9.0)}),
     Nudge("log 2, low word", "ln2", 1, WIDE, {"log_ei 0": cancelling(-30.0), "ei 0": Near(-30.0)}),
     Nudge("log sqrt(2 pi)", "log_root_two_pi", 1, BOTH, _using_log(Near(-0.1))),
+    Nudge("tail in a slope", "tail_numerator", 2, BOTH,
+          _lognormal(1.3, 0.9, 0.0, False) | _between(0.0, 1.0, 0.9, 1.4)),
+    Nudge("exp in a decay", "expm1", 1, BOTH,
+          _lognormal(0.3, 0.1, 0.0, True) | _between(0.0, 1.0, -0.75, 0.7)),
 ]
 
 DROPPED_LOW_WORDS = [
@@ -162,10 +190,14 @@ DROPPED_LOW_WORDS = [
     Edit("of log 2 in log", "log", "fma(k, fmt.ln2[1] / 2, term.low)", "term.low", WIDE,
          _using_log(Near(-1.5))),
     Edit("of the log's term", "log", "/ 2, term.low)", "/ 2, 0.0)", WIDE, _using_log(Near(-0.5))),
+    Edit("of an end's square", "between", "fma(a, low, product.low)", "0.0 * low", WIDE,
+         {"log_prob_between 1": At((0.0, 1.7, -51.0, 90.0))}),
 ]
 
 # No input is known at which these alone break a claim. The proved bound must still grow.
 SLIGHT = [
+    Edit("of z in the lognormal", "lognormal", "z.low, constant)", "0.0, constant)", WIDE,
+         _lognormal(1e4, 30.0, 7.3, False)),
     Edit("of the log's sum", "log", " + total.low", "", WIDE,
          {"log_ei 0": Near(-2.2, 23.0)}),
     Edit("of z in the tail", "log_ei", "0.5 * q.tail.excess * x.z.low", "0.0 * x.z.low", WIDE,
@@ -175,8 +207,8 @@ SLIGHT = [
 MOVED_THRESHOLDS = [
     Edit("CERTAIN", "log_ei", "CERTAIN = 9.0", "CERTAIN = 7.0", WIDE,
          {"log_h 0 1": Near(7.01), "log_ei 0 1 2": Near(7.01, 0.125)}),
-    Edit("CERTAIN, slightly", "log_ei", "CERTAIN = 9.0", "CERTAIN = 7.8", WIDE,
-         {"log_h 1": Near(7.82), "log_ei 1": Near(7.82)}),
+    Edit("CERTAIN, slightly", "log_ei", "CERTAIN = 9.0", "CERTAIN = 7.74", WIDE,
+         {"log_h 1": Near(7.76), "log_ei 1": Near(7.76)}),
     Edit("CERTAIN, up", "log_ei", "CERTAIN = 9.0", "CERTAIN = 99.0", WIDE,
          {"log_h 0": Near(38.0), "log_ei 0": Near(38.0)}),
     Edit("HUGE, up", "standardise", "HUGE = 2.0**500", "HUGE = 2.0**900", WIDE,
@@ -215,6 +247,22 @@ MOVED_THRESHOLDS = [
          {"log_ei 1": Near(3.0, 1e-305), "log_pi 1": Near(3.0, 1e-305)}),
     Edit("the sign of z", "standardise", "SHRINK), mean > best", "SHRINK), mean >= best", WIDE,
          {"log_pi 0": Near(0.0, 0.0)}),
+    Edit("LIFT", "lognormal", "LIFT = 400", "LIFT = 0", WIDE, _lognormal(0.0, 1e-320, 0.0, False)),
+    Edit("GAP_CAP", "lognormal", "GAP_CAP = 2.0**200", "GAP_CAP = 16.0", WIDE,
+         _lognormal(-19.0, 1.0, 0.0, False)),
+    Edit("LINEAR_DECAY", "lognormal", "DECAY = 2.0**-100", "DECAY = 2.0**-8", BOTH,
+         _lognormal(0.003, 1e-4, 0.0, True)),
+    Edit("DENSITY_CAP", "lognormal", "DENSITY_CAP = 30.0", "DENSITY_CAP = 3.0", BOTH,
+         _lognormal(-3.1, 1.0, 0.0, False)),
+    Edit("the lognormal's overflow", "lognormal", "1.25 * 2.0**513", "1.25 * 2.0**512", WIDE,
+         _lognormal(1.3 * 2.0**512, 1.0, 0.0, False)),
+    Edit("SMALL_DECAY", "mills", "SMALL_DECAY = 0.3125", "SMALL_DECAY = 2.0", BOTH,
+         _lognormal(1.7, 0.5, 0.0, True) | _between(0.0, 1.0, 0.5, 2.0)),
+    Edit("FULL_DECAY", "mills", "FULL_DECAY = 700.0", "FULL_DECAY = 7.0", BOTH,
+         _lognormal(7.0, 0.5, 0.0, True) | _between(0.0, 1.0, 0.5, 3.8)),
+    Edit("NARROW", "between", "NARROW = 70", "NARROW = 8", BOTH, _between(0.0, 1.0, 1.0, 1.003)),
+    Edit("LIKELY in an interval", "between", "LIKELY = 0.32", "LIKELY = 0.9", BOTH,
+         _between(0.0, 1.0, -0.2, 0.2)),
 ]
 
 FLIPPED_SIGNS = [
@@ -238,5 +286,17 @@ FLIPPED_SIGNS = [
          {"log_pi 2": Near(1.0)}),
     Edit("of the scaling", "standardise", "-GROW, SHRINK)", "-GROW, -SHRINK)", WIDE,
          {"log_ei 0 1 2": Near(-1.0, 1e200), "ei 0": Near(-1.0, 1e200)}),
+    Edit("of std's square", "lognormal", "0.5 if maximize else -0.5", "0.5", BOTH,
+         _lognormal(-2.0, 0.5, 0.0, False)),
+    Edit("of the mean of y", "lognormal", "fma(0.25 * std,", "fma(-0.25 * std,", BOTH,
+         _lognormal(1.0, 0.01, 0.0, True)),
+    Edit("of the halves", "between", "fma(PEAK_DENSITY,", "fma(-PEAK_DENSITY,", BOTH,
+         _between(0.0, 1.0, -0.1, 0.3)),
+]
+
+FAULTY_DEVIATIONS = [
+    Edit("dropped low word", "standardise", "difference.low * after", "ZERO", WIDE, {}),
+    Edit("flipped sign", "standardise", "x.z.low, -x.z.low", "x.z.low, x.z.low", WIDE, {}),
+    Edit("moved cap", "standardise", "CAP = 2.0**", "CAP = 3.0 + 0 * ", WIDE, {}),
 ]
 # fmt: on

@@ -12,10 +12,11 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from prover_support import hard_inputs
 from support import ROOT
 
 import certified_logei as cl
-from certified_logei.certify import probes, samples
+from certified_logei.certify import probes
 from certified_logei.certify.interpreter import Interpreter, interpret
 from certified_logei_kernels import catalog, coefficients, compiled
 from certified_logei_kernels.coefficients import FLOAT64
@@ -35,11 +36,7 @@ def bits_of(results):
 
 def hard_columns(program):
     """Hard inputs, then any floats, then some that are not finite."""
-    rng, dtype = np.random.default_rng(5), program.format.name
-    if family := samples.FAMILIES.get(program.name.removesuffix("_grad")):
-        columns = family.inputs(5, COUNT, dtype)
-    else:
-        columns = [rng.normal(0, 30, COUNT) for _ in program.inputs]
+    rng, columns = np.random.default_rng(5), hard_inputs(program, 5, COUNT)
     for column in columns:
         column[-60:] = probes.any_float(rng, 60, column.dtype)
         column[rng.integers(-20, 0, 3)] = math.nan, math.inf, -math.inf

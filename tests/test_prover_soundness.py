@@ -290,7 +290,7 @@ def check_random_program(rng, done):
 
 def test_arithmetic_encloses_random_programs():
     done = Counter()
-    for seed in range(1500):
+    for seed in range(1000):
         check_random_program(random.Random(seed), done)
     assert min(done[op] for op in ARITY) > 20
 

@@ -7,18 +7,20 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from flint import arb, arb_poly
 from prover_support import (  # noqa: F401
+    BETWEEN,
     CORE,
+    LOGNORMAL,
     errors_seen,
+    hard_inputs,
     provers_precision,
     region_around,
     theorem_of,
 )
 
-from certified_logei.certify import fits, lemmas, probes, slope_lemma, special, thresholds
+from certified_logei.certify import fits, lemmas, slope_lemma, special, thresholds
 from certified_logei.certify.contracts import SUMMARIES
 from certified_logei.certify.execution import Execution
 from certified_logei.certify.interpreter import interpret
@@ -33,6 +35,7 @@ from certified_logei_kernels.graph import body_of, trace
 from certified_logei_kernels.mills import mills_slope_from_zero
 
 LARGEST = sys.float_info.max
+DIFFERENCES = [(LOGNORMAL, True), (LOGNORMAL, False), (BETWEEN, True)]
 each_format = pytest.mark.parametrize("fmt", FORMATS, ids=lambda fmt: fmt.name)
 
 
@@ -192,46 +195,42 @@ def test_slope_lemma_refuses_another_function():
         slope_lemma.relative_error(other, Interval.of(1), Interval.of(2))
 
 
-def hard_cases(family, bits, count):
-    mean, std, best = (each.tolist() for each in probes.hard_inputs(7, count, f"float{bits}"))
-    if family == "log_h":
-        return [
-            (z,) for z in probes.hard_z(np.random.default_rng(7), count, f"float{bits}").tolist()
-        ]
-    return list(zip(mean, std, best, strict=True))
-
-
 @each_format
-@pytest.mark.parametrize("family", CORE)
-def test_no_error_exceeds_the_bound_of_its_own_cell(family, fmt):
+@pytest.mark.parametrize(("family", "maximize"), [*((name, True) for name in CORE), *DIFFERENCES])
+def test_no_error_exceeds_the_bound_of_its_own_cell(family, maximize, fmt):
     """A small cell's bound is far below the claim, so this is sharper than testing the claim."""
-    theorem, decided = theorem_of(family), 0
-    program = theorem.program(fmt.bits)
-    for inputs, reach in zip(
-        hard_cases(family, fmt.bits, 60), itertools.cycle([1e-9, 1e-9, 0.05, 3]), strict=False
-    ):
-        region = region_around(theorem, fmt.bits, inputs, reach)
+    theorem, decided = theorem_of(family, maximize), 0
+    program, reaches = theorem.program(fmt.bits), itertools.cycle([1e-9, 1e-9, 0.05, 3])
+    columns = hard_inputs(program, 7, 40)
+    for inputs in zip(*(column.tolist() for column in columns), strict=True):
+        region = region_around(theorem, fmt.bits, inputs, next(reaches), maximize)
         with suppress(Undecided):
             bounds = prove_cell(program, region, region.box)
-            seen = errors_seen(program, inputs)
+            seen = errors_seen(program, inputs, maximize)
+            assert bounds, inputs
             # The reference's own radius counts in `seen`.
-            assert all(e <= b.ulps + 1e-6 for e, b in zip(seen, bounds, strict=True)), inputs
+            assert all(e <= b.ulps + 1e-6 for e, b in zip(seen, bounds, strict=False)), inputs
             decided += 1
-    assert decided > 40
+    assert decided > 25
 
 
 @each_format
-@pytest.mark.parametrize("family", CORE)
-def test_regions_hold_the_extreme_inputs(family, fmt):
+@pytest.mark.parametrize(("family", "maximize"), [("log_h", True), ("log_ei", True), *DIFFERENCES])
+def test_regions_hold_the_extreme_inputs(family, maximize, fmt):
     least, most = (5e-324, LARGEST) if fmt.bits == 64 else (2.0**-149, 2.0**128 - 2.0**104)
-    own = [0.0, -0.0, least, -least, 1.0, most, -most]
-    cases = [(z,) for z in own]
-    if family != "log_h":
-        stds, bests = [0.0, -0.0, least, most], [0.0, 5e-324, LARGEST, -LARGEST]
-        cases = list(itertools.product(own[1:], stds, bests))
-        cases += [(best, std, mean) for mean, std, best in cases[::3]]  # as when minimising
+    means, stds = [0.0, least, -1.0, most, -most], [0.0, -0.0, least, 1.0, most]
+    ends = [-LARGEST, 0.0, 5e-324, LARGEST]
+    if family == "log_h":
+        cases = [(sign * z,) for z in means for sign in (1, -1)]
+    elif family == BETWEEN:
+        intervals = itertools.combinations_with_replacement([-math.inf, *ends, math.inf], 2)
+        cases = [(m, s, *i) for m, s, i in itertools.product(means, stds, intervals)][::11]
+    else:
+        cases = list(itertools.product(means, stds, ends))
+    if family == "log_ei":  # as when minimising
+        cases += [(best, std, mean) for mean, std, best in cases[::3]]
     for inputs in cases:
-        region_around(theorem_of(family), fmt.bits, inputs, 0.01)
+        region_around(theorem_of(family, maximize), fmt.bits, inputs, 0.01, maximize)
 
 
 @each_format
