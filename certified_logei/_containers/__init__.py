@@ -8,10 +8,12 @@ result lacks that axis.
 
 import importlib
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
+
+import certified_logei._cuda.scalar  # noqa: F401  (registers the scalar forms with numba-cuda)
 
 # The library's module, its classes, and our module. The first row that matches an argument wins.
 CONTAINERS = (
@@ -24,14 +26,26 @@ CONTAINERS = (
 _PLAIN = {np.ndarray, float, int, np.float64, np.float32}
 
 
-def kind_of(values: Iterable[Any]) -> str | None:
+def kind_of(values: Collection[Any]) -> str | None:
     """The module that handles these values. No library is imported to find out."""
     if types := set(map(type, values)) - _PLAIN:
+        if any(issubclass(each, _gpu_types()) for each in types) and any(map(on_gpu, values)):
+            return "gpu"
         for library, names, kind in CONTAINERS:
             classes = tuple(getattr(sys.modules.get(library), name, ()) for name in names)
             if any(issubclass(each, classes) for each in types):
                 return kind
     return None
+
+
+def _gpu_types() -> tuple[Any, ...]:
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    return getattr(torch, "Tensor", ()), getattr(cupy, "ndarray", ())
+
+
+def on_gpu(value: Any) -> bool:
+    """Whether `value` is a CuPy array or a CUDA tensor."""
+    return isinstance(value, _gpu_types()) and getattr(value, "is_cuda", True)
 
 
 def module(kind: str) -> Any:

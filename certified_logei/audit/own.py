@@ -1,11 +1,15 @@
 """The audit of this package: its certificate, its compiled bits and its bounds."""
 
+import functools
+import itertools
 from dataclasses import replace
 
 import numpy as np
 
 import certified_logei as cl
 from certified_logei import bounds
+from certified_logei._cuda import devices, launch
+from certified_logei._elementwise import KERNEL
 from certified_logei.audit import probes
 from certified_logei.audit.claims import CLAIMS, groups
 from certified_logei.audit.examine import examine
@@ -22,6 +26,7 @@ from certified_logei_kernels.float_mode import default_float_mode
 UNPROVED_ULP = 256.0
 _EFFORT_OF_ALL, _EFFORT_OF_TERMS = 0.1, 0.03
 _INTERPRETED = 48
+ON_GPU = 1 << 16  # hard inputs for each kernel
 
 
 def cases(settings: Settings) -> list[Case]:
@@ -97,6 +102,30 @@ def _unproved_bits(case: Case) -> list[Finding]:
     return []
 
 
+def _gpu_bits(names: set[str]) -> tuple[list[str], list[Finding]]:
+    """Compare these kernels on each GPU with the CPU, in both formats and directions."""
+    holding: list[str] = []
+    broken: list[Finding] = []
+    for device in devices.visible() if names else ():
+        before = len(broken)
+        for name, bits, maximize in itertools.product(sorted(names), (64, 32), (True, False)):
+            if not (maximize or catalog.has_direction(name)):
+                continue
+            program = catalog.program(name, bits, maximize)
+            input_bits = (bits, bits, 64, 64)[: len(program.inputs)]
+            on_cpu = functools.partial(
+                KERNEL[name][maximize], out=None, nan_policy="propagate", workers=None
+            )
+            try:
+                with device.selected():
+                    launch.tried_kernel(device, program, input_bits, ON_GPU, on_cpu)
+            except launch.DifferentBits as error:
+                broken.append(Finding(f"{name} float{bits}", "bits", "value", str(error), np.inf))
+        if len(broken) == before:
+            holding.append(f"GPU {device.ordinal} gives the CPU's bits (sampled).")
+    return holding, broken
+
+
 def promises(reports: list[CaseReport], swept: Sweep | None) -> tuple[list[str], list[Finding]]:
     """What holds, in words, and what does not."""
     broken = [finding for report in reports for finding in report.findings if finding.fails]
@@ -109,10 +138,12 @@ def promises(reports: list[CaseReport], swept: Sweep | None) -> tuple[list[str],
     else:
         summary = "the certificate was made for other kernel source; prove this one with `certify`"
         broken.insert(0, Finding("certificate", "certificate", "value", summary, np.inf))
-    if "bits" not in kinds and any(r.label.split()[0] in catalog.KERNELS for r in reports):
+    kernels = {r.label.split()[0] for r in reports} & set(catalog.KERNELS)
+    if "bits" not in kinds and kernels:
         holding.append("The compiled kernels give the bits of the proved programs (sampled).")
     if not kinds - {"bits"}:
         holding.append(
             f"No error is above its bound, or above {UNPROVED_ULP:g} ulp where none is proved."
         )
-    return holding, broken
+    same, different = _gpu_bits(kernels)
+    return holding + same, broken + different

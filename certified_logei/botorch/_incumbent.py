@@ -23,5 +23,5 @@ class KeepsIncumbent(torch.nn.Module):
         before = self.best_f
         super()._apply(fn, *args, **kwargs)  # type: ignore[no-untyped-call]
         if self.best_f.itemsize < before.itemsize:
-            self.best_f = before.cpu()  # where it is scored; some devices have no float64
+            self.best_f = before.cpu()  # some devices have no float64
         return self

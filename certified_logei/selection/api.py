@@ -59,6 +59,7 @@ def top_k(
     ----------
     mean, std, best : array_like
         As for `log_ei`. Masked entries are left out, and Dask arrays are computed by chunk.
+        For arrays on a GPU, `indices` and `scores` are on that device.
     k : int
         How many to return; fewer come back if there are fewer candidates.
     maximize : bool
@@ -94,6 +95,10 @@ def top_k(
     select = functools.partial(_select, objective, operator.index(k), nan_policy == "omit", workers)
     with default_float_mode():
         kind = _containers.kind_of(given.values())
+        if kind == "gpu":
+            from certified_logei.selection import gpu
+
+            return gpu.top(select, objective, operator.index(k), nan_policy == "omit", given)
         if kind == "named_axes":
             return select(_containers.module(kind).aligned(given)[0])
         if kind != "labelled":

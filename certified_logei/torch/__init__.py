@@ -1,7 +1,8 @@
 """The functions on PyTorch tensors, with analytic first derivatives.
 
-They work under `torch.compile`, `torch.vmap` and `torch.func.grad`. CPU tensors are read in place;
-those on another device are scored on the CPU, and the result goes back to that device.
+They work under `torch.compile`, `torch.vmap` and `torch.func.grad`. CPU tensors are read in place.
+With the extra `cuda`, the elementwise functions score CUDA tensors on their device. Anything else
+is scored on the CPU, and the result goes back to its device.
 
 Examples
 --------

@@ -41,9 +41,9 @@ def apply(operation: Operation, bits: int, operands: Sequence[Any]) -> Tensor:
 
 
 def _is_ordinary(operands: Sequence[Any]) -> bool:
-    """Whether the operands are plain data on the CPU, and no tracer or transform is watching."""
+    """Whether the operands are plain data, and no tracer or transform is watching."""
     for x in operands:
-        if not (type(x) is float or (type(x) in _ORDINARY and x.is_cpu)):
+        if not (type(x) is float or (type(x) in _ORDINARY and (x.is_cpu or x.is_cuda))):
             return False
     return not (
         torch._C._are_functorch_transforms_active()
@@ -92,6 +92,8 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *operands: Any) -> Tensor:
         value, *partials = compute(call.operation, call.bits, operands, call.wanted)
+        if not value.is_cpu:
+            call.devices = [getattr(x, "device", None) for x in operands]
         ctx.call = call
         ctx.save_for_backward(*partials, *compress(operands, call.wanted))
         return value

@@ -8,15 +8,21 @@ from torch import Tensor
 
 from certified_logei._autodiff.operation import Operation, padded
 from certified_logei._autodiff.partials import evaluate
+from certified_logei._containers import on_gpu
 
 
 def compute(
     operation: Operation, bits: int, operands: Sequence[Any], wanted: Sequence[bool]
 ) -> list[Tensor]:
     """The value and the wanted partial derivatives. Every route to the numbers is through here."""
+    device = _device(operands)
+    if device is not None and any(map(on_gpu, operands)):
+        from certified_logei.torch import _gpu
+
+        if (on_device := _gpu.compute(operation, bits, operands, wanted)) is not None:
+            return on_device
     arrays = [x.numpy(force=True) if isinstance(x, Tensor) else x for x in operands]
     results = list(map(torch.from_numpy, evaluate(operation, bits, arrays, wanted)))
-    device = _device(operands)
     return results if device is None else [result.to(device) for result in results]
 
 
@@ -28,7 +34,7 @@ def _device(operands: Sequence[Any]) -> torch.device | None:
     return None
 
 
-# It reads its operands on the host, which a CUDA graph cannot replay.
+# It may read its operands or their validity on the host, which a CUDA graph cannot replay.
 @torch.library.custom_op(
     "certified_logei::evaluate", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
 )

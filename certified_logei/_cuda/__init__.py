@@ -1,0 +1,1 @@
+"""The elementwise kernels on CUDA. No CUDA library is imported until a device array arrives."""

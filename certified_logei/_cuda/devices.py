@@ -1,0 +1,132 @@
+"""One GPU as PyTorch or CuPy presents it. That library owns the memory and the stream."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from certified_logei import _containers
+from certified_logei._arguments import Array
+from certified_logei._cuda import driver
+
+
+class Torch:
+    def __init__(self, device: Any) -> None:
+        self.xp: Any = sys.modules["torch"]
+        self.device, self.ordinal = device, device.index
+        self.is_nvidia = not self.xp.version.hip
+
+    def selected(self) -> Any:
+        return self.xp.cuda.device(self.device)
+
+    def stream(self) -> int:
+        return int(self.xp.cuda.current_stream(self.device).cuda_stream)
+
+    def plain(self, name: str, x: Any) -> Any:
+        if x.requires_grad and self.xp.is_grad_enabled():
+            raise TypeError(
+                f"{name} requires a gradient. Use certified_logei.torch, or detach the tensor."
+            )
+        x = x.detach().resolve_neg()
+        return x.float() if x.itemsize < 4 and x.is_floating_point() else x
+
+    def empty(self, shape: tuple[int, ...], bits: int) -> Any:
+        return self.xp.empty(shape, dtype=getattr(self.xp, f"float{bits}"), device=self.device)
+
+    def upload(self, array: Any) -> Any:
+        return self.xp.from_numpy(np.array(array, order="C")).to(self.device)
+
+    def download(self, x: Any) -> Array:
+        return np.asarray(x.numpy(force=True))
+
+    def address(self, x: Any) -> int:
+        return int(x.data_ptr())
+
+    def byte_stride(self, flat: Any) -> int:
+        return int(flat.stride(0) * flat.itemsize)
+
+    def kth_largest(self, flat: Any, k: int) -> float:
+        return float(flat.topk(k, sorted=False).values.min())
+
+
+class CuPy:
+    def __init__(self, device: Any) -> None:
+        self.xp: Any = sys.modules["cupy"]
+        self.ordinal = device.id
+        self.is_nvidia = not self.xp.cuda.runtime.is_hip
+
+    def selected(self) -> Any:
+        return self.xp.cuda.Device(self.ordinal)
+
+    def stream(self) -> int:
+        return int(self.xp.cuda.get_current_stream().ptr)
+
+    def plain(self, name: str, x: Any) -> Any:
+        return x.astype(np.float32) if x.dtype == np.float16 else x
+
+    def empty(self, shape: tuple[int, ...], bits: int) -> Any:
+        return self.xp.empty(shape, f"float{bits}")
+
+    def upload(self, array: Any) -> Any:
+        return self.xp.asarray(np.array(array, order="C"), blocking=True)
+
+    def download(self, x: Any) -> Array:
+        return np.asarray(x.get())
+
+    def address(self, x: Any) -> int:
+        return int(x.data.ptr)
+
+    def byte_stride(self, flat: Any) -> int:
+        return int(flat.strides[0])
+
+    def kth_largest(self, flat: Any, k: int) -> float:
+        return -float(self.xp.partition(-flat, k - 1)[k - 1])  # CuPy is quickest at the low end
+
+
+Device = Torch | CuPy
+
+
+def visible() -> list[Device]:
+    """Every NVIDIA GPU that CuPy, or else PyTorch, can reach."""
+    ordinals = range(driver.device_count())
+    if not ordinals:
+        return []
+    with contextlib.suppress(ImportError):
+        cupy = importlib.import_module("cupy")
+        return [CuPy(cupy.cuda.Device(i)) for i in ordinals]
+    with contextlib.suppress(ImportError):
+        torch = importlib.import_module("torch")
+        return [Torch(torch.device("cuda", i)) for i in ordinals if torch.cuda.is_available()]
+    return []
+
+
+def float_bits(x: Any) -> int | None:
+    """32 or 64 for an array of native floats, from any of the libraries."""
+    return {"float32": 32, "float64": 64}.get(str(x.dtype).removeprefix("torch."))
+
+
+def device_of(arguments: Mapping[str, Any]) -> Device:
+    """The one device that holds every device array among the arguments."""
+    found: dict[str, Device] = {}
+    for name, x in arguments.items():
+        if _containers.on_gpu(x):
+            found[name] = Torch(x.device) if hasattr(x, "is_cuda") else CuPy(x.device)
+        elif _containers.kind_of([x]):
+            raise TypeError(f"{name} is a {type(x).__name__}, which cannot go beside a GPU array.")
+    places = {name: f"{type(d).__name__} on GPU {d.ordinal}" for name, d in found.items()}
+    if len(set(places.values())) > 1:
+        listed = ", ".join(f"{name}: {place}" for name, place in places.items())
+        raise ValueError(f"The arrays must share one library and one device, not {listed}.")
+    return next(iter(found.values()))
+
+
+def plain(device: Device, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Device arrays as bare data, with half precision widened."""
+    return {k: device.plain(k, x) if _containers.on_gpu(x) else x for k, x in arguments.items()}
+
+
+def on_host(device: Device, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: device.download(x) if _containers.on_gpu(x) else x for k, x in arguments.items()}
