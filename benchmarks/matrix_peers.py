@@ -168,7 +168,8 @@ def peer_calls(name: str, arrays: Any) -> dict[str, Call]:
         compiled = peers.numba_log_ei if np.ndim(arrays[0]) else peers.numba_scalar_log_ei
         calls["Numba"] = partial(compiled, *arrays, BEST)
     arrays = tuple(map(np.atleast_1d, arrays))
-    calls["BoTorch"] = in_torch(partial(formula, BOTORCH), grad, arrays)
+    if family not in ("log_prob_between", "log_constrained_ei") or arrays[1].all():
+        calls["BoTorch"] = in_torch(partial(formula, BOTORCH), grad, arrays)  # it refuses std = 0
     if family in ("log_h", "log_ei", "log_nei", "log_constrained_ei", "log_ei_bounds", "top_k"):
         calls["Optuna"] = in_torch(partial(formula, OPTUNA), grad, arrays)
     calls["JAX"] = in_jax(_JAX_VALUE_ONLY.get(name, _JAX_FORMULAS[family]), grad, arrays)
