@@ -237,6 +237,12 @@ def test_importing_loads_no_cuda_library():
     subprocess.run([sys.executable, "-c", check], check=True)
 
 
+def test_top_k_takes_cpu_tensors_too():
+    mean, std = (require("torch").tensor(x).float() for x in (MEAN, STD))
+    expected = cl.top_k(mean.numpy(), std.numpy(), 0.3, 4)
+    assert same_bits(cl.top_k(mean, std, 0.3, 4).scores, expected.scores)
+
+
 @pytest.fixture
 def torch(gpu, monkeypatch):
     """PyTorch, in which every tensor with an axis claims to be on a GPU."""

@@ -144,7 +144,10 @@ def _select(
         _refuse(summary.invalid, arguments, summary.size)
     rows, (mean, std, _) = summary.rows, arguments.values()
     dtype = _arguments.result_dtype(
-        *(np.ones(1, x.dtype) if hasattr(x, "dtype") else x for x in (mean, std))
+        *(
+            np.ones(1, x.dtype) if isinstance(getattr(x, "dtype", None), np.dtype) else x
+            for x in (mean, std)
+        )
     )
     mean, std = (
         value if _arguments.adapts(value) else column.astype(dtype)
