@@ -14,7 +14,7 @@ from flint import arb, arb_poly
 from prover_support import ball, provers_precision  # noqa: F401
 
 from certified_logei.certify import verdict
-from certified_logei.certify.algebra import Algebra
+from certified_logei.certify.algebra import Algebra, Positive
 from certified_logei.certify.contracts import SUMMARIES
 from certified_logei.certify.execution import Execution, each_path
 from certified_logei.certify.forms import powers
@@ -196,6 +196,22 @@ def test_algebra_encloses_random_expressions():
     assert min(done[name] for name in ALGEBRA) > 30
 
 
+def test_nearby_arguments_keep_the_second_order_term():
+    class EighthPower(Positive):
+        slope = arb(4, 4)
+
+        def range(self, x):
+            return x**8
+
+        def elasticities(self, x):
+            return [arb(8)]
+
+    algebra, function, step = Algebra(), EighthPower(), power(-24)
+    x = algebra.atom(Interval.of(1, 2))
+    at_x, nearby = (algebra.apply(function, [y]) for y in (x, x * (1 + step)))
+    assert holds((nearby * algebra.inverse(at_x)).range(), (1 + step) ** 8)
+
+
 # Arithmetic and the rules, against the interpreter
 
 CONSTANTS = [0.0, -0.0, 1.0, -1.0, 0.5, 3.0, 0.1, 2.0**-64, 2.0**600, 5e-324, LARGEST, -1074.0]
@@ -272,6 +288,10 @@ def check_random_program(rng, done):
             continue
         if isinstance(said, Value):
             said, results = [said], [[result] for result in results]
+        if op.endswith("two_sum"):  # the words' errors cancel only under the rule's condition
+            for (_, at), words in zip(machines, results, strict=True):
+                if all(map(math.isfinite, words)):
+                    assert at(said[0].form + said[1].form).overlaps(ball(sum(map(Fraction, words))))
         for index, value in enumerate(said):
             if len(value.form.terms) > 24:
                 continue

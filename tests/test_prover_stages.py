@@ -102,9 +102,11 @@ def test_ranges_and_slopes_of_the_special_functions(name):
         box = [(low, low + rng.choice([1e-14, 1e-3, 2])) for low in lows]
         cells = [Interval.of(*ends) for ends in box]
         values, elasticities = function.range(*cells), function.elasticities(*cells)
+        steady = function.times_last(*cells)
         with working_precision(600):
             point = [arb(rng.choice([*ends, rng.uniform(*ends)])) for ends in box]
             assert values.lower <= true(*point) <= values.upper
+            assert not steady or steady.lower <= true(*point) * point[-1] <= steady.upper
             for i, elasticity in enumerate(elasticities):
                 moved = [x + power(-200) * (i == j) for j, x in enumerate(point)]
                 slope = (true(*moved) / true(*point)).log() * power(200)
