@@ -9,12 +9,8 @@ import numpy as np
 from certified_logei import _arguments, _containers, _threads
 from certified_logei._arguments import FLOAT32, FLOAT64, Array
 from certified_logei._threads import SPLIT_FROM
+from certified_logei_kernels import catalog, compiled
 from certified_logei_kernels.float_mode import default_float_mode
-
-# Kernels compute constants on import and when first traced, and keep them. This is the package's
-# first import of any kernel, so it covers the batch ones too.
-with default_float_mode():
-    from certified_logei_kernels import batch, catalog, compiled  # noqa: F401
 
 BLOCK = 8192  # elements that are copied at a time when a layout needs it
 # With delay_bufalloc an iterator touches no data until it is reset or given a range.

@@ -11,7 +11,7 @@ from flint import arb, arb_mat, arb_poly, ctx
 TARGET = Path(__file__).parent / "certified_logei_kernels" / "coefficients.py"
 NODES = 240
 # An error in v' matters this much less than one in v: only divided differences feel it.
-SLOPE_WEIGHT = 1 / 40
+SLOPE_WEIGHT = 0.3
 GRID = 2**38  # high words are multiples of 1 / GRID, so that sums of their multiples are exact
 
 Row = tuple[list[arb], arb]

@@ -20,7 +20,6 @@ from certified_logei.certify.interval import (
     within,
 )
 
-NEGLIGIBLE = power(-62)
 CLOSE = power(-10)
 HALF = power(-1)
 EXP_LIMIT = power(24)
@@ -38,12 +37,18 @@ class Product(NamedTuple):
 
 
 class Positive(Protocol):
-    """A positive function, whose arguments each keep one sign or are bounded near 0."""
+    """A positive function on a box."""
 
     def range(self, *arguments: Interval) -> Interval: ...
 
     def elasticities(self, *arguments: Interval) -> Sequence[arb]:
-        """Enclosures of d log f / d log x for each argument, each at most 2 in magnitude."""
+        """Enclosures of d log f / d log x for each argument."""
+
+    def times_last(self, *arguments: Interval) -> Interval | None:
+        """The range of the function times its last argument, where that is the narrower."""
+        return None
+
+    slope: arb  # encloses every d log f / dx, all over the domain
 
 
 def _only_monomial(atom: Form) -> Monomial:
@@ -59,22 +64,26 @@ def _log2(x: arb) -> arb:
 class Algebra(Symbols):
     def __init__(self) -> None:
         super().__init__()
+        self.negligible = power(-62)
+        # How far an argument may lie from an atom's. A theorem is exact; a kernel may be off.
+        self.tolerance = power(-20)
         self._sums: list[tuple[Form, Monomial]] = []  # each sum starts with 1
         self._exponents: dict[Monomial, Form] = {}
         self._logs: dict[Monomial, Form] = {}
         self._antilogs: dict[Monomial, Monomial] = {}
-        self._applied: dict[Any, list[tuple[list[arb], Form]]] = {}
+        self._applied: dict[Any, list[tuple[list[Form], Form]]] = {}
 
     def _absorb(self, form: Form, lead: Monomial) -> Form:
         """Move terms that are negligible beside the lead into its radius."""
-        limit = form.terms[lead, QUIET].abs_lower() * NEGLIGIBLE
+        limit = form.terms[lead, QUIET].abs_lower() * self.negligible
         sizes = {
             monomial: (value * self.range_of(monomial - lead).greatest).abs_upper()
             for monomial, value in form.by_monomial().items()
             if monomial != lead
         }
         small = {monomial for monomial, size in sizes.items() if size <= limit}
-        if not small:
+        # Beside a term of either sign, the lead may cancel and so be no measure of the sum.
+        if not small or not all(m in small or self.range_of(m).sign for m in form.definite()):
             return form
         kept = {key: value for key, value in form.terms.items() if key[0] not in small}
         swept = sum((sizes[monomial] for monomial in small), ZERO)
@@ -82,8 +91,18 @@ class Algebra(Symbols):
 
     def _as_multiple(self, form: Form, lead: Monomial, total: Form, atom: Monomial) -> Product:
         coefficient = form.terms[lead, QUIET].mid()
-        residual = (form.shifted(-lead, 1 / coefficient) - total).flat()
-        return Product(coefficient, lead + atom, residual * (self.range_of(atom) ** -1).ball)
+        residual = form.shifted(-lead, 1 / coefficient) - total
+        shares = {m: self._share(m, total, atom).ball for m in residual.by_monomial()}
+        terms = (((0, noise), c * shares[m]) for (m, noise), c in residual.terms.items())
+        return Product(coefficient, lead + atom, self.constant(0).plus(terms))
+
+    def _share(self, monomial: Monomial, total: Form, atom: Monomial) -> Interval:
+        """The monomial over the sum, which on a wide cell is best found upside down."""
+        share = self.range_of(monomial - atom)
+        if atom and monomial and (monomial, QUIET) in total.terms and share.sign:
+            inverse = total.shifted(-monomial).range()
+            return share & inverse**-1 if inverse.sign else share
+        return share
 
     def _recognise(self, form: Form) -> Product | None:
         definite = form.definite()
@@ -103,8 +122,24 @@ class Algebra(Symbols):
                             return product
         return None
 
+    def _cancelled(self, form: Form) -> Form:
+        """Write out the sums behind a difference, if that leaves terms of one sign."""
+        definite = form.definite()
+        if len({value > 0 for value in definite.values()}) < 2:
+            return form
+        sums, written = {atom: total for total, atom in self._sums}, form
+        for monomial, value in definite.items():
+            for atom, n in powers(monomial):
+                if n == 1 and atom in sums:
+                    term = Form(self, {(monomial, QUIET): value})
+                    written += sums[atom].shifted(monomial - atom, value) - term
+                    break
+        cancels = written is not form and len({x > 0 for x in written.definite().values()}) < 2
+        return written if cancels else form
+
     def simplified(self, form: Form) -> Form:
         """An enclosure with fewer terms: the negligible absorbed, a known sum as its atom."""
+        form = self._cancelled(form)
         lead = form.lead()
         if lead is None:
             return form
@@ -143,13 +178,13 @@ class Algebra(Symbols):
     def inverse(self, form: Form) -> Form:
         coefficient, monomial, d = self._product(form)
         # 1 / (1 + d) = 1 - d + d**2 / (1 + d)
-        return (1 - d + within(2 * d.size() ** 2)).shifted(-monomial, 1 / coefficient)
+        return (1 - d).give_or_take(2 * d.size() ** 2).shifted(-monomial, 1 / coefficient)
 
     def log2(self, form: Form) -> Form:
         coefficient, monomial, d = self._product(form)
         if not (coefficient > 0 and all(self.range_of(a).lower > 0 for a, _ in powers(monomial))):
             raise Undecided("a logarithm's argument has a factor that may not be positive")
-        total = (d + within(d.size() ** 2)) * (1 / arb.const_log2()) + _log2(coefficient)
+        total: Form = d.give_or_take(d.size() ** 2) * (1 / arb.const_log2()) + _log2(coefficient)
         for atom, n in powers(monomial):
             if atom not in self._logs:
                 lower, upper = self.range_of(atom)
@@ -159,7 +194,7 @@ class Algebra(Symbols):
         return total
 
     def log(self, form: Form) -> Form:
-        return self.log2(form) * arb.const_log2()
+        return self.log2(form).shifted(0, arb.const_log2())
 
     def exp2(self, form: Form) -> Form:
         """2**form. Whole multiples of a base-2 logarithm turn back into its atom."""
@@ -184,17 +219,20 @@ class Algebra(Symbols):
         return self._exp(form)
 
     def _exp(self, form: Form) -> Form:
-        for atom, exponent in [(0, self.constant(0)), *self._exponents.items()]:
-            d = (form - exponent).flat()
+        candidates = {0: self.constant(0), **self._exponents}
+        distances = {atom: (form - x).ideal().flat().size() for atom, x in candidates.items()}
+        atom = min(distances, key=distances.__getitem__)
+        if distances[atom] < (self.tolerance if atom else self.negligible):
+            d = (form - candidates[atom]).flat()
             if (size := d.size()) < CLOSE:
-                return (1 + d + within(size**2)).shifted(atom)
-        definite = Form(self, {(m, QUIET): value for m, value in form.definite().items()})
+                return (1 + d).give_or_take(size**2).shifted(atom)
+        definite = form.ideal()
         d = (form - definite).flat()
         if not (size := d.size()) <= HALF:
             return self.atom(_exp_range(form.range()))
         atom = _only_monomial(self.atom(_exp_range(definite.range())))
         self._exponents[atom] = definite
-        return (1 + d + within(size**2)).shifted(atom)
+        return (1 + d).give_or_take(size**2).shifted(atom)
 
     def without_logs_of_exps(self, form: Form) -> Form:
         """Replace each term that is the logarithm of an exponential by the exponent."""
@@ -207,33 +245,49 @@ class Algebra(Symbols):
                 total += exponent * Form(self, {(0, noise): value / arb.const_log2()})
         return total
 
-    def apply(self, function: Positive, forms: Sequence[Form], ranges: Sequence[Interval]) -> Form:
-        """function(*forms), for arguments known to lie in `ranges`."""
-        zero = Product(ZERO, 0, self.constant(0))
-        found = [self.product(form) if form.terms else zero for form in forms]
-        products = [p for p in found if p is not None and p.deviation.size() < CLOSE]
-        if len(products) < len(forms):
-            return self.atom(function.range(*ranges))
-        known = self._applied.setdefault((function, *(p.monomial for p in products)), [])
-        for coefficients, value in known:  # noqa: B007
-            pairs = zip(coefficients, products, strict=True)
-            if all(abs(p.coefficient - c) <= abs(c) * CLOSE for c, p in pairs):
-                break
-        else:
-            coefficients = [p.coefficient for p in products]
-            ideal = [Interval.of(p.coefficient) * self.range_of(p.monomial) for p in products]
-            value = self.atom(function.range(*ideal))
-            known.append((coefficients, value))
+    def _change(self, function: Positive, start: Sequence[Form], end: Sequence[Form]) -> Form:
+        """log f(end) - log f(start), by the mean value theorem in x or in log x."""
+        total, elasticities = self.constant(0), None
+        for i, (a, b) in enumerate(zip(start, end, strict=True)):
+            change = self._cancelled(b - a).flat() * function.slope
+            if len(a.terms) == 1 and a.range().sign:
+                ((monomial, _), coefficient), *_ = a.terms.items()
+                step = (b.shifted(-monomial, 1 / coefficient) - 1).flat()
+                if (size := step.size()) < CLOSE:
+                    spans = (x.range() | y.range() for x, y in zip(start, end, strict=True))
+                    elasticities = elasticities or function.elasticities(*spans)
+                    relative = step.give_or_take(size**2) * elasticities[i]
+                    change = change if change.size() < relative.size() / 4 else relative
+            total += change
+        return total
 
-        # By the mean value theorem, in logarithms, from the atom's arguments to these.
-        steps, spans = [], []
-        for c, p in zip(coefficients, products, strict=True):
-            step = (1 + p.deviation) * (p.coefficient / c) - 1 if c != 0 else p.deviation
-            steps.append(step + within(step.size() ** 2))
-            spans.append(Interval.of(c * (1 + within(step.size()))) * self.range_of(p.monomial))
-        slopes = function.elasticities(*spans)
-        change = sum((s * k for s, k in zip(steps, slopes, strict=True)), self.constant(0))
-        return value * (1 + change + within(change.size() ** 2))
+    def apply(
+        self, function: Positive, forms: Sequence[Form], ranges: Sequence[Interval] = ()
+    ) -> Form:
+        """function(*forms). `ranges` may enclose the arguments more tightly."""
+        point = [self.named(form) for form in forms]
+        ranges = ranges or [form.range() for form in forms]
+        known = self._applied.setdefault(function, [])
+        options = [(self._change(function, start, point), value) for start, value in known]
+        options = [option for option in options if option[0].size() < self.tolerance]
+        if not options:
+            values = function.range(*ranges)
+            if values.upper - values.lower < values.lower * self.negligible:
+                return self.constant(values.ball)
+            ideal = [form.ideal() for form in point]
+            domain = [form.range() for form in ideal]
+            crosses = any(a.lower < 0 <= b.lower for a, b in zip(domain, ranges, strict=True))
+            if crosses or not (change := self._change(function, ideal, point)).size() < CLOSE:
+                return self.atom(values)
+            # An atom for a product that hardly varies keeps wide cells tight.
+            steady = function.times_last(*domain) if len(ideal[-1].terms) == 1 else None
+            if steady:
+                known.append((ideal, self.atom(steady) * self.inverse(ideal[-1])))
+            else:
+                known.append((ideal, self.atom(function.range(*domain))))
+            options = [(change, known[-1][1])]
+        change, value = min(options, key=lambda option: option[0].size())
+        return value * (1 + change).give_or_take(change.size() ** 2)
 
 
 def _exp_range(x: Interval) -> Interval:

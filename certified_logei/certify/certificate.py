@@ -1,6 +1,5 @@
 """Runs the theorems, and gathers what they proved beside the worst errors seen."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from functools import partial
@@ -11,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from certified_logei import _jobs, bounds
 from certified_logei.certify import composed, samples, smoothing, three_branch, thresholds
-from certified_logei.certify.interval import PRECISION
+from certified_logei.certify.interval import PRECISION, rounded_up
 from certified_logei.certify.search import Cover, ProofFailure, prove_region
 from certified_logei.certify.theorems import THEOREMS
 from certified_logei.reference.precision import working_precision
@@ -40,13 +39,9 @@ def _call(task: Callable[[], Any]) -> Any:
         return task()
 
 
-def _rounded_up(x: float) -> float:
-    return math.ceil(x * 100 + 1e-9) / 100 if x else 0.0
-
-
-def _proved(family: str, bits: int, results: dict[Any, Any]) -> list[Json]:
+def _proved(family: str, bits: int, results: dict[Any, Any]) -> Json:
     """An entry for each output that the family's theorems speak of."""
-    outputs: dict[int, Json] = {}
+    outputs: Json = {}
     for index, theorem in enumerate(THEOREMS):
         if theorem.family != family or bits not in theorem.claims:
             continue
@@ -55,36 +50,42 @@ def _proved(family: str, bits: int, results: dict[Any, Any]) -> list[Json]:
         for piece, region in enumerate(theorem.regions(program.format)):
             cover = results[index, bits, piece]
             branches.setdefault(region.branch, Cover()).include(cover.bounds, cover.cells)
+        if not all(cover.bounds for cover in branches.values()):
+            raise ProofFailure(f"a branch of {family} holds no input")
+        names = theorem.outputs or bounds.output_names(family)
         for output, claim in enumerate(theorem.claims[bits]):
-            entry = outputs.setdefault(output, {"kind": "proved", "bound": claim, "branches": {}})
+            entry = outputs.setdefault(
+                names[output], {"kind": "proved", "bound": 0, "branches": {}}
+            )
             entry["bound"] = max(entry["bound"], claim)
             for branch, cover in branches.items():
                 ulps, budget = cover.bounds[output]
+                ulps = max(ulps, entry["branches"].get(branch, {}).get("bound", 0))
                 entry["branches"][branch] = {
-                    "bound": min(_rounded_up(ulps), claim),
-                    "budget": {k: _rounded_up(x) for k, x in sorted(budget.items()) if x > 0.004},
+                    "bound": min(rounded_up(ulps), claim),
+                    "budget": {k: rounded_up(x) for k, x in sorted(budget.items()) if x > 0.005},
                     "cells": cover.cells,
                 }
-    return list(outputs.values())
+    return outputs
 
 
-def _with_samples(family: str, entries: list[Json], seen: dict[Any, samples.Seen]) -> Json:
-    """Name the outputs, and hold every error seen against its bound."""
-    names = bounds.output_names(family)
-    outputs = dict(zip(names, entries, strict=False))
+def _add_samples(family: str, outputs: Json, seen: dict[Any, samples.Seen]) -> None:
+    """Hold every error seen against its bound."""
     for (index, branch), (ulps, inputs) in sorted(seen.items()):
-        unproved = {"kind": "sampled", "bound": SAMPLED_LIMIT, "branches": {}}
-        entry = outputs.setdefault(names[index], unproved)
+        name = bounds.output_names(family)[index]
+        entry = outputs.setdefault(
+            name, {"kind": "sampled", "bound": SAMPLED_LIMIT, "branches": {}}
+        )
         row = entry["branches"].setdefault(branch, {"bound": entry["bound"]})
-        if not ulps <= row["bound"]:
+        # The reference's own radius can show as an error where the result is exact.
+        if not ulps <= row["bound"] + 2.0**-20:
             raise ProofFailure(
-                f"{family}'s {names[index]} is {ulps:.3g} ulp off at {inputs}, "
+                f"{family}'s {name} is {ulps:.3g} ulp off at {inputs}, "
                 f"which is over its bound of {row['bound']}"
             )
         # As text, because JSON has no infinity.
-        text = ", ".join(f"{name}={value!r}" for name, value in inputs.items())
+        text = ", ".join(f"{key}={value!r}" for key, value in inputs.items())
         row["seen"] = {"ulps": round(ulps, 2), "at": text}
-    return outputs
 
 
 def _with_parts(families: Iterable[str]) -> list[str]:
@@ -120,15 +121,15 @@ def certify(
     """
     families = _with_parts(map(bounds.family_of, functions or bounds.FAMILIES))
     widths = {bounds.format_bits(np.dtype(dtype)) for dtype in dtypes}
-    if composed.PARTS.keys() & families:
-        widths.add(64)  # sums are carried in float64
+    if "log_nei" in families:
+        widths.add(64)  # it works in float64 whatever the format
     tasks: dict[Any, Callable[[], Any]] = {"checks": _checks}
     for bits in sorted(widths, reverse=True):
         for index, theorem in reversed(list(enumerate(THEOREMS))):  # the longest first
             if theorem.family in families and bits in theorem.claims:
                 for piece in range(len(theorem.regions(catalog.FORMAT_BY_BITS[bits]))):
                     tasks[index, bits, piece] = partial(_prove, index, bits, piece)
-        for family in samples.FAMILIES.keys() & families:
+        for family in filter(samples.CALLS.__contains__, families):
             tasks[family, bits] = partial(samples.worst_seen, family, bits)
     label = "proving" if progress else None
     results = dict(
@@ -139,10 +140,12 @@ def certify(
     for family in families:
         found[family] = {}
         for bits in sorted(widths, reverse=True):
-            entries = _proved(family, bits, results) or composed.entries(family, bits, found)
-            if entries:
-                seen = results.get((family, bits), {})
-                found[family][f"float{bits}"] = _with_samples(family, entries, seen)
+            outputs = _proved(family, bits, results)
+            if family in composed.FUNCTIONS:
+                outputs["value"] = composed.entry(family, bits, found)
+            if outputs:
+                _add_samples(family, outputs, results.get((family, bits), {}))
+                found[family][f"float{bits}"] = outputs
     return {
         "kernel_source": source_digest(),
         "functions": found,

@@ -2,14 +2,17 @@
 
 from flint import arb
 
-from certified_logei.certify import lemmas
+from certified_logei.certify import lemmas, slope_lemma
+from certified_logei.certify.deviations import deviations
 from certified_logei.certify.execution import Execution, Summary
 from certified_logei.certify.forms import Form
 from certified_logei.certify.interval import Interval, within
+from certified_logei.certify.normal import far_slope
 from certified_logei.certify.rules import RULES
-from certified_logei.certify.special import EXPM1_RATIO, LOG1P_RATIO, TAIL_EXCESS
+from certified_logei.certify.special import EXPM1_RATIO, LOG1P_RATIO, MILLS_SLOPE, TAIL_EXCESS
 from certified_logei.certify.values import Value, require, require_finite
 from certified_logei_kernels.graph import Program
+from certified_logei_kernels.tail import TAIL_CAP
 
 
 def tail_excess(run: Execution, stage: Program, a: Value) -> tuple[Value, ...]:
@@ -42,7 +45,7 @@ def reduce_exp(
 
 
 def _times_ratio(run: Execution, x: Value, ratio: Form, error: arb, source: str) -> Value:
-    factor = ratio + run.algebra.noise(error, source)
+    factor = ratio * (1 + run.algebra.noise(error / ratio.range().lower, source))
     slack = within(lemmas.UNDERFLOW_SLACK)
     return Value(x.form * factor + slack, x.range * factor.range() + Interval.of(slack))
 
@@ -84,5 +87,38 @@ def log_near_one(run: Execution, stage: Program, n: Value, d: Value) -> tuple[Va
     return Value(lead, lead.range()), Value(algebra.inverse(w) - 1, excess)
 
 
-CONTRACTS = (tail_excess, reduce_exp, expm1_small, log1p_small, log_near_one)
+def _slope(run: Execution, stage: Program, x: Value, y: Value) -> tuple[Value, ...]:
+    require_finite(x, y)
+    ordered = x.range.upper <= max(y.range.lower, slope_lemma.GRID[1])
+    if not ordered:
+        step = run.algebra.simplified(y.form - x.form)
+        ordered = (step + y.form * (slope_lemma.ORDER - 1)).range().lower >= 0
+    require(ordered, "a slope's points may be out of order")
+    algebra, error = run.algebra, slope_lemma.relative_error(stage, x.range, y.range)
+    # Beyond the kernels' cap, only this form lets a capped y meet the true one.
+    start = x.form if x.form.range().lower >= 0 else algebra.atom(x.range)
+    slope = far_slope(algebra, start, y.form) if y.range.lower > TAIL_CAP / 2 else None
+    slope = slope or algebra.apply(MILLS_SLOPE, [x.form, y.form], [x.range, y.range])
+    values = MILLS_SLOPE.range(x.range, y.range) * Interval.of(1 + within(error))
+    return (Value(slope * (1 + algebra.noise(error, "tail")), values),)
+
+
+def mills_slope(run: Execution, stage: Program, x: Value, y: Value) -> tuple[Value, ...]:
+    return _slope(run, stage, x, y)
+
+
+def mills_slope_from_zero(run: Execution, stage: Program, y: Value) -> tuple[Value, ...]:
+    return _slope(run, stage, run.constant(0.0), y)
+
+
+CONTRACTS = (
+    tail_excess,
+    reduce_exp,
+    expm1_small,
+    log1p_small,
+    log_near_one,
+    mills_slope,
+    mills_slope_from_zero,
+    deviations,
+)
 SUMMARIES: dict[str, Summary] = RULES | {contract.__name__: contract for contract in CONTRACTS}

@@ -16,11 +16,11 @@ from certified_logei.certify.interval import Interval, power
 from certified_logei.certify.normal import Normal
 from certified_logei.certify.search import Problem, Region
 from certified_logei.certify.special import LOG1P_RATIO
-from certified_logei.certify.values import FINEST, LARGEST, Value
+from certified_logei.certify.values import FINEST, FLOAT32_GAP, LARGEST, Value
 from certified_logei.certify.verdict import Exact
 from certified_logei_kernels.formats import Format
 
-# (algebra, the sign of z, |z|, std) -> results. With std = 0, |z| is None and |gap| takes its place.
+# (algebra, the sign of z, |z|, std) -> results; with std = 0, (algebra, the gap's sign, |gap|).
 Results = Callable[[Algebra, int, Form, Form], list[Exact]]
 Limits = Callable[[Algebra, int, Form], list[Exact]]
 Regions = Callable[[Format], list[Region]]
@@ -78,7 +78,7 @@ def log_pi(algebra: Algebra, sign: int, a: Form, std: Form) -> list[Exact]:
     else:
         miss = -normal.cdf
         hazard = normal.density * algebra.inverse(1 + miss)
-        values = [algebra.log(1 + miss), miss * algebra.apply(LOG1P_RATIO, [miss], [miss.range()])]
+        values = [algebra.log(1 + miss), miss * algebra.apply(LOG1P_RATIO, [miss])]
     d_mean = hazard * algebra.inverse(std)
     return [Exact(values), Exact([d_mean]), Exact([d_mean * a * -sign])]
 
@@ -91,7 +91,7 @@ def log_pi_limits(algebra: Algebra, sign: int, gap: Form) -> list[Exact]:
 def with_gap(run: Execution, bits: int, sign: int, gap: Form) -> tuple[Value, Value]:
     """Any two floats whose difference is sign * gap. In float32, one is within that format."""
     if sign:
-        greatest = 2 * LARGEST if bits == 64 else LARGEST + power(128)
+        greatest = 2 * LARGEST if bits == 64 else FLOAT32_GAP
         run.algebra.restrict(gap, Interval.of(power(FINEST), greatest))
     other = run.algebra.atom(Interval(-LARGEST, LARGEST))
     return run.given(other + gap * sign), run.given(other)

@@ -31,7 +31,7 @@ class Execution(Arithmetic):
         """Only the taken side of a select is followed, since the other may be anything."""
         program = _simplified(program, frozenset(self.summaries))
         results: dict[Node, Any] = {}
-        given = dict(zip(program.inputs, inputs, strict=True))
+        given: dict[Node, Value] = dict(zip(program.inputs, inputs, strict=True))
 
         def result(node: Node) -> Any:
             if node not in results:
@@ -86,6 +86,8 @@ class Execution(Arithmetic):
         smaller, larger = (a, b) if holds else (b, a)
         smaller.range &= Interval(smaller.range.lower, larger.range.upper)
         larger.range &= Interval(smaller.range.lower, larger.range.upper)
+        if smaller.known is None and smaller.form.size() > 16 * smaller.range.greatest:
+            smaller.form = self.algebra.atom(smaller.range)  # the range now says far more
         return holds
 
 

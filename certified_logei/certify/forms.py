@@ -67,9 +67,13 @@ class Symbols:
         return found
 
     def restrict(self, product: Form, values: Interval) -> None:
-        """State, as part of a domain, that a product of atoms lies in an interval."""
-        ((monomial, _),) = product.terms
-        self._ranges[monomial] = self.range_of(monomial) & values
+        """State, as part of a domain, that a form lies in an interval. Only a product gains."""
+        values &= product.range()
+        grouped = product.by_monomial()
+        if len(grouped) == 1:
+            ((monomial, coefficient),) = grouped.items()
+            allowed = values * Interval.of(coefficient) ** -1
+            self._ranges[monomial] = self.range_of(monomial) & allowed
 
     def typical_size(self, monomial: Monomial) -> float | None:
         """Roughly log2 |monomial|, or None if it may be 0. Only heuristics use it."""
@@ -97,12 +101,17 @@ class Form:
                 total[key] = coefficient
         return Form(self.symbols, total)
 
+    def _as_form(self, other: Any) -> Form:
+        return other if isinstance(other, Form) else self.symbols.constant(other)
+
+    def give_or_take(self, radius: arb) -> Form:
+        return self + self.symbols.constant(within(radius))
+
     def __add__(self, other: Any) -> Form:
-        other = other if isinstance(other, Form) else self.symbols.constant(other)
-        return self.plus(other.terms.items())
+        return self.plus(self._as_form(other).terms.items())
 
     def __mul__(self, other: Any) -> Form:
-        other = other if isinstance(other, Form) else self.symbols.constant(other)
+        other = self._as_form(other)
         return Form(self.symbols, {}).plus(
             ((m + n, QUIET), within(a * b)) if i and j else ((m + n, i or j), a * b)
             for (m, i), a in self.terms.items()
@@ -113,10 +122,10 @@ class Form:
         return Form(self.symbols, {key: -value for key, value in self.terms.items()})
 
     def __sub__(self, other: Any) -> Form:
-        return self + -other
+        return self + -self._as_form(other)
 
     def __rsub__(self, other: Any) -> Form:
-        return -self + other
+        return self._as_form(other) - self
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -129,6 +138,10 @@ class Form:
     def definite(self) -> dict[Monomial, arb]:
         """The midpoints of the terms that are more than an error."""
         return {m: x.mid() for (m, i), x in self.terms.items() if not (i or x.contains(ZERO))}
+
+    def ideal(self) -> Form:
+        """This without its errors."""
+        return Form(self.symbols, {(m, QUIET): value for m, value in self.definite().items()})
 
     def lead(self) -> Monomial | None:
         """The monomial of a large term that cannot be 0."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import math
 from typing import Any, NamedTuple
 
@@ -54,6 +55,8 @@ class Interval(NamedTuple):
         low, high = arb(lower), arb(lower if upper is None else upper)
         if not (low.is_finite() and high.is_finite()):
             raise Undecided("an enclosure is not finite")
+        if low.lower() > high.upper():
+            raise Undecided("an enclosure is upside down")
         return Interval(low.lower(), high.upper())
 
     def __add__(self, other: Interval) -> Interval:  # type: ignore[override]
@@ -93,6 +96,9 @@ class Interval(NamedTuple):
             raise Infeasible
         return both
 
+    def __or__(self, other: Interval) -> Interval:
+        return Interval(min(self[0], other[0]), max(self[1], other[1]))
+
     @property
     def sign(self) -> int:
         """1 or -1 if 0 is outside, else 0."""
@@ -114,3 +120,9 @@ class Interval(NamedTuple):
 
     def inside(self, lower: Any, upper: Any) -> bool:
         return bool(self[0] >= lower and self[1] <= upper)
+
+
+def rounded_up(x: float) -> float:
+    """A figure to print: at least x, in two or three digits."""
+    with decimal.localcontext(prec=3 if x >= 1 else 2, rounding=decimal.ROUND_CEILING):
+        return float(+decimal.Decimal(repr(x)))

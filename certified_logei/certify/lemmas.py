@@ -23,7 +23,7 @@ from certified_logei_kernels.log import ATANH_RANGE, LOG1P_RANGE
 # What underflow may add to the error of a stage whose error is otherwise relative.
 UNDERFLOW_SLACK = power(FINEST + 2)
 # The domains that the lemmas cover, which each contract then demands of its caller.
-LOG_OPERANDS = power(-1001), power(1001)
+LOG_OPERANDS = power(-1020), power(1021)
 EXP_HIGH, EXP_LOW, EXP_SHIFT_GRAIN = 4096, power(-20), -38
 
 
@@ -190,6 +190,11 @@ def _tail_grid() -> list[float]:
 LOG_EXCESS = 1 / 64
 EXP_REMAINDER = 0.3466
 TAIL = Table(_tail_excess, _tail_grid(), "g1")
+TAIL_DOMAIN = Interval.of(TAIL.grid[0], TAIL.grid[-1])
+TAIL_FIT = Table(lambda stage, a: (arb(0), fits.tail_error(stage.format, a)), TAIL.grid, "g1")
+TAIL_SLOPE = Table(
+    lambda stage, a: (arb(0), fits.tail_slope_error(stage.format, a)), TAIL.grid, "g1"
+)
 EXPM1_SMALL = Table(_expm1_small, _symmetric(EXPM1_RANGE, 48), "|r|")
 EXPM1_AGAINST_EXP = Table(_expm1_against_exp, EXPM1_SMALL.grid, "exp(r)")
 LOG_NEAR_ONE = Table(_log_near_one, _symmetric(ATANH_RANGE, 32), "1")

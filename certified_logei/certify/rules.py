@@ -1,9 +1,6 @@
 """The trusted rules: error-free sums and exponent tricks. proofs/rounding-model.md argues each."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from certified_logei.certify.execution import Execution, Summary
 from certified_logei.certify.interval import ZERO, Interval, binade, power, within
 from certified_logei.certify.values import (
     DIGITS,
@@ -16,9 +13,6 @@ from certified_logei.certify.values import (
     require_finite,
 )
 from certified_logei_kernels.graph import Program
-
-if TYPE_CHECKING:
-    from certified_logei.certify.execution import Execution
 
 
 def _sum_and_error(run: Execution, a: Value, b: Value) -> tuple[Value, Value]:
@@ -75,4 +69,21 @@ def scale(run: Execution, stage: Program, x: Value, k: Value) -> tuple[Value, ..
     return (Value(form + slack, signed),)
 
 
-RULES = {rule.__name__: rule for rule in (two_sum, fast_two_sum, nearest_integer, scale)}
+def _only_for(digest: str, rule: Summary) -> Summary:
+    """A rule is trusted for one body, the one that tests/test_prover_rules.py runs exhaustively."""
+
+    def checked(run: Execution, stage: Program, *args: Value) -> tuple[Value, ...]:
+        require(stage.digest.startswith(digest), f"{stage.name} is not the body that is trusted")
+        if any(x.is_special for x in args):
+            return run.evaluate(stage, args)
+        return rule(run, stage, *args)
+
+    return checked
+
+
+RULES = {
+    "two_sum": _only_for("fe152f6f29489b48", two_sum),
+    "fast_two_sum": _only_for("4c700e2d8cfb97aa", fast_two_sum),
+    "nearest_integer": _only_for("10484590580af994", nearest_integer),
+    "scale": _only_for("178eb2412774c4b8", scale),
+}

@@ -12,9 +12,9 @@ from flint import arb
 from certified_logei.certify.contracts import SUMMARIES
 from certified_logei.certify.execution import Execution, each_path
 from certified_logei.certify.forms import Form
-from certified_logei.certify.interval import Infeasible, Interval, Undecided
+from certified_logei.certify.interval import Infeasible, Interval, Undecided, power
 from certified_logei.certify.values import Value
-from certified_logei.certify.verdict import Bound, Exact, bound
+from certified_logei.certify.verdict import PRECISIONS, Bound, Exact, bound
 from certified_logei_kernels.graph import Program
 
 # Each variable is positive, and a cell holds the base-2 logarithms of its ends.
@@ -26,6 +26,8 @@ MAX_CELLS = 20_000
 class Problem(NamedTuple):
     inputs: Sequence[Value]
     exact: Sequence[Exact]
+    # What `exact` speaks of, where that is not simply the program's outputs.
+    judged: Callable[[Sequence[Value]], Sequence[Value]] = tuple
 
 
 class Outside(Exception):
@@ -43,6 +45,7 @@ class Region:
     branch: str
     box: Cell
     problem: Callable[..., Problem]  # (execution, a form for each variable)
+    opened: tuple[str, ...] = ()  # stages to step into, though they have a contract
 
 
 @dataclass
@@ -66,16 +69,24 @@ def prove_cell(program: Program, region: Region, cell: Cell) -> list[Bound]:
     """A bound for each output, over every input of the cell. Raises Undecided if there is none."""
 
     def attempt(run: Execution) -> list[Bound]:
+        algebra, tolerance = run.algebra, run.algebra.tolerance
+        algebra.negligible = algebra.tolerance = power(-PRECISIONS[program.format.bits][0] - 9)
         try:
             problem = region.problem(run, **{k: _variable(run, ends) for k, ends in cell.items()})
         except Infeasible:
+            if run.asked:
+                raise
             raise Outside from None
-        pairs = zip(run.evaluate(program, problem.inputs), problem.exact, strict=True)
+        algebra.tolerance = tolerance
+        pairs = zip(
+            problem.judged(run.evaluate(program, problem.inputs)), problem.exact, strict=True
+        )
         return [bound(run.algebra, value, exact, program.format.bits) for value, exact in pairs]
 
+    summaries = {name: SUMMARIES[name] for name in SUMMARIES if name not in region.opened}
     cover = Cover()
     try:
-        for bounds in each_path(SUMMARIES, attempt):
+        for bounds in each_path(summaries, attempt):
             cover.include(bounds)
     except Outside:
         return []
@@ -149,12 +160,12 @@ def _best_split(
     """The variable whose halving helps most; the first that helps clearly; else the widest."""
     if parent.excess == math.inf:
         names = sorted(names, key=lambda name: -widths[name])
-    options = []
+    options, clear = [], max(0.2, math.log(min(max(parent.excess, 1), 1e300)) / 4)
     for name in names:
         children = [attempt(cell) for cell in _halves(parent.cell, name)]
         scores = [math.log(min(max(child.excess, 1e-3), 1e300)) for child in children]
         gain = math.log(min(max(parent.excess, 1e-3), 1e300)) - sum(scores) / 2
-        if max(child.excess for child in children) <= 1 < parent.excess or gain > 0.2:
+        if max(child.excess for child in children) <= 1 < parent.excess or gain > clear:
             return name, children
-        options.append((gain if gain > 1e-3 else 0.0, widths[name], name, children))
+        options.append((gain if gain > 0.02 else 0.0, widths[name], name, children))
     return max(options, key=lambda option: option[:2])[2:]

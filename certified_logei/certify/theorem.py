@@ -20,6 +20,7 @@ class Theorem:
     # Checks that the shipped programs compute the proved outputs. Raises ProofFailure if not.
     covers: Callable[[Program], None] = lambda program: None
     polish: int = 0
+    outputs: tuple[str, ...] = ()  # names for the claims, if not those of the function's results
 
 
 def expressions(program: Program, rename: Mapping[str, str] = {}) -> list[tuple[int, str]]:
@@ -46,5 +47,6 @@ def require_same(proved: Program, other: Program, mirrored: bool = False) -> Non
     ours = expressions(proved, {"mean": "best", "best": "mean"} if mirrored else {})
     if mirrored and len(ours) > 1:
         ours[1] = -ours[1][0], ours[1][1]  # the derivative in mean
-    if any(a != b for a, b in zip(ours, expressions(other), strict=False)):
+    same_inputs = [x.detail for x in proved.inputs] == [x.detail for x in other.inputs]
+    if not same_inputs or any(a != b for a, b in zip(ours, expressions(other), strict=False)):
         raise ProofFailure(f"{other.name} does not compute what was proved of {proved.name}")

@@ -1,4 +1,4 @@
-"""What each threshold of the kernels drops. The theorems cover these too; this states them alone."""
+"""What each threshold of the kernels drops, stated alone. The theorems cover these too."""
 
 from collections.abc import Iterator
 

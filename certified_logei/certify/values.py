@@ -28,7 +28,8 @@ from certified_logei.reference.precision import exact
 DIGITS, FINEST = 53, -1074
 UNIT_ROUNDOFF = power(-DIGITS)
 LARGEST, LEAST_NORMAL = arb(sys.float_info.max), power(-1022)
-UNDERFLOW = power(FINEST - 1)
+LEAST, UNDERFLOW = power(FINEST), power(FINEST - 1)
+FLOAT32_GAP = arb(((2**53 - 1 << 80) + 1, 891))  # above any float64 less any float32
 _OVERFLOW = arb((2**54 - 1, 970))
 
 
@@ -89,6 +90,13 @@ def _nearest(x: arb, outwards: Callable[[arb], arb]) -> arb:
     return moved if moved * x > 0 else ZERO
 
 
+def _may_cancel(form: Form) -> bool:
+    """Then a rounding error needs a name, to stay one multiple of the whole sum."""
+    definite = form.definite()
+    signed = any(form.symbols.range_of(monomial).lower < 0 for monomial in definite)
+    return len({value > 0 for value in definite.values()}) != 1 or signed
+
+
 class Arithmetic:
     """IEEE binary64 on `Value`s."""
 
@@ -116,10 +124,12 @@ class Arithmetic:
             require(not x.may_overflow, "an operand may be infinite")
             lower, upper = x.range
             signs = [-1.0] * (lower < 0) + [0.0] * (lower <= 0 <= upper) + [1.0] * (upper > 0)
+            signs += [-0.0] * (op == "div" and 0.0 in signs and not x.plus_zero)
             choices.append(signs if x.known is None else [x.known])
         if op == "fma" and args[2].is_special and not (args[0].is_special or args[1].is_special):
             return args[2]
-        results = {repr(getattr(Interpreter(), op)(*xs)) for xs in itertools.product(*choices)}
+        found = [getattr(Interpreter(), op)(*xs) for xs in itertools.product(*choices)]
+        results = {repr(x + 0.0 if settled else x) for x in found}
         require(len(results) == 1, "an operand's sign decides between infinities")
         result = self.constant(float(results.pop()))
         if settled and result.known == 0:
@@ -146,11 +156,15 @@ class Arithmetic:
 
         half_ulp = power(binade(greatest) - DIGITS)
         relative = min(UNIT_ROUNDOFF, (half_ulp / least).upper()) if values.sign else UNIT_ROUNDOFF
-        definite = form.definite()
-        if definite and values.lower < -power(-12) and values.upper > power(-12) and greatest < 16:
+        if (
+            form.definite()
+            and values.lower < -power(-12)
+            and values.upper > power(-12)
+            and greatest < 16
+        ):
             error = self.algebra.noise(half_ulp)
-        elif len({value > 0 for value in definite.values()}) > 1 or not definite:
-            error = form * self.algebra.noise(relative)
+        elif _may_cancel(form):
+            error = self._times_noise(form, relative)
         else:
             error = form * within(relative)
         underflows = grain < FINEST and not least >= LEAST_NORMAL
@@ -158,6 +172,15 @@ class Arithmetic:
             error += within(UNDERFLOW)
         ends = Interval(_nearest(values.lower, arb.lower), _nearest(values.upper, arb.upper))
         return Value(form + error, ends, max(grain, FINEST), unrounded=None if underflows else form)
+
+    def _times_noise(self, form: Form, size: arb) -> Form:
+        """Where a term ranges over all floats, even a product of two noises must stay whole."""
+        ranges = map(self.algebra.range_of, form.definite())
+        if not any(x.lower < -power(100) and x.upper > 0 for x in ranges):
+            return form * self.algebra.noise(size)
+        products = {noise: self.algebra.noise(size) for _, noise in form.terms}
+        parts = (products[noise].shifted(m, c) for (m, noise), c in form.terms.items())
+        return sum(parts, form * 0)
 
     def neg(self, x: Value) -> Value:
         return Value(-x.form, -x.range, x.grain, unrounded=x.unrounded and -x.unrounded)
@@ -168,7 +191,7 @@ class Arithmetic:
         if x.range.upper <= 0:
             return self.neg(x)
         # |m + e| is within |e| of |m|, whatever the sign of the sum.
-        main = Form(self.algebra, {(m, QUIET): c for m, c in x.form.definite().items()})
+        main = x.form.ideal()
         if sign := main.range().sign:
             rest = {(m, QUIET): within(c) for m, c in (x.form - main).by_monomial().items()}
             return Value((main * sign).plus(rest.items()), abs(x.range), x.grain)
@@ -178,6 +201,8 @@ class Arithmetic:
         opposite = a.range.sign * b.range.sign < 0
         if not ((a.range.lower >= 0 and b.range.lower >= 0) or a.range.upper <= 0 >= b.range.upper):
             require_finite(a, b)
+        if a.is_zero and b.is_zero:
+            return a if a.known is None else b  # the one whose sign is not known
         if a.is_zero or b.is_zero:
             return b if a.is_zero else a
         form, values, grain = a.form + b.form, a.range + b.range, min(a.grain, b.grain)
@@ -202,7 +227,10 @@ class Arithmetic:
         return Value(form + within(UNDERFLOW), ends, plus_zero=values.sign > 0)
 
     def fma(self, a: Value, b: Value, c: Value) -> Value:
-        require_finite(a, b, c)
+        require_finite(a, c)
+        # An infinite b stays so if the exact result is still beyond the range.
+        stays = a.range.least >= 2 and c.range.greatest <= power(1023)
+        require(stays or not b.may_overflow, "an operand may be infinite")
         values = (a.range**2 if a is b else a.range * b.range) + c.range
         return self.rounded(a.form * b.form + c.form, values, min(a.grain + b.grain, c.grain))
 
@@ -219,13 +247,17 @@ class Arithmetic:
         if b.plus_zero and a.range.least > b.range.upper * power(1024):
             return self.constant(math.inf * a.range.sign)
         form = a.form * self.algebra.inverse(self.as_product(b))
-        return self.rounded(form, a.range * b.range**-1, FINEST - 1)
+        quotient = self.rounded(form, a.range * b.range**-1, FINEST - 1)
+        if quotient.range.least.is_zero() and quotient.form.size() < LEAST:
+            return Value(form * 0, Interval(ZERO, ZERO))  # no float is so small but 0
+        return quotient
 
     def narrow(self, x: Value) -> Value:
         """The final rounding to float32, which the verdict accounts for."""
         return x
 
     def power_of_two(self, k: Value) -> Value:
+        require_finite(k)
         require(k.grain >= 0 and k.range.inside(-1022, 1023), "an exponent may be out of range")
         values = powers_of_two(k.range)
         return Value(self.algebra.exp2(k.form), values, binade(values.lower), is_power_of_two=True)

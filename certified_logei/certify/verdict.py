@@ -7,7 +7,7 @@ from typing import NamedTuple
 from flint import arb
 
 from certified_logei.certify.algebra import Algebra
-from certified_logei.certify.forms import Form, Monomial, Noise
+from certified_logei.certify.forms import QUIET, Form, Monomial, Noise
 from certified_logei.certify.interval import ZERO, Interval, binade, float_above, power
 from certified_logei.certify.values import Value, require
 
@@ -20,11 +20,15 @@ class Exact(NamedTuple):
     """The right answer, as forms that all equal it or as an infinity.
 
     Errors count in ulp of the largest of |exact|, `floor` and the magnitudes of `scales`.
+    `offset` is an atom that ranges over all floats and is a term of the exact value. A `relative`
+    error is of a stage: it has no last rounding, and its unit is 2**-digits times that largest.
     """
 
     forms: Sequence[Form] | float
     floor: float = 0.0
     scales: Sequence[Form] = ()
+    offset: Form | None = None
+    relative: bool = False
 
 
 class Bound(NamedTuple):
@@ -54,10 +58,12 @@ def bound(algebra: Algebra, computed: Value, exact: Exact, bits: int) -> Bound:
 
     bounds = []
     for form in exact.forms:
-        ruler = _Ruler(algebra, [form, *exact.scales], exact.floor, bits)
-        if bits == 64:
+        ruler = _Ruler(algebra, form, exact, bits)
+        if bits == 64 or exact.relative:
             bounds.append(_summed(ruler.budget(computed.form - form)))
-        if unrounded := computed.form if bits == 32 else computed.unrounded:
+        if not exact.relative and (
+            unrounded := computed.unrounded if bits == 64 else computed.form
+        ):
             budget = ruler.budget(unrounded - form)
             # More than 1 ulp can carry the result into the next binade, whose ulp is double.
             budget[LAST_ROUNDING] = arb(0.5 if _summed(budget).ulps <= 1 else 1)
@@ -75,12 +81,20 @@ def _summed(budget: dict[str, arb]) -> Bound:
 class _Ruler:
     """Lower bounds of one ulp: a number, and multiples of monomials for cells that range widely."""
 
-    def __init__(self, algebra: Algebra, scales: Sequence[Form], floor: float, bits: int) -> None:
+    def __init__(self, algebra: Algebra, form: Form, exact: Exact, bits: int) -> None:
         digits, least_normal, _ = PRECISIONS[bits]
-        scales = [algebra.without_logs_of_exps(scale) for scale in scales]
-        least = max(arb(floor), power(least_normal), *(scale.range().least for scale in scales))
-        self.algebra = algebra
-        self.ulps: list[tuple[Monomial, arb]] = [(0, power(binade(least) - digits + 1))]
+        scales = [algebra.without_logs_of_exps(scale) for scale in (form, *exact.scales)]
+        least = max(arb(exact.floor), *(scale.range().least for scale in scales))
+        if exact.relative:
+            ulp = least * power(-digits)
+        else:
+            ulp = power(binade(max(least, power(least_normal))) - digits + 1)
+        self.algebra, self.exact, self.digits = algebra, scales[0], digits
+        self.offset = next(iter(exact.offset.terms))[0] if exact.offset else None
+        if exact.offset:
+            own = {key: c for key, c in self.exact.terms.items() if key[0] == self.offset}
+            require(own == {(self.offset, QUIET): 1}, "the offset is not a plain term")
+        self.ulps: list[tuple[Monomial, arb]] = [(0, ulp)]
         for scale in scales:
             if (lead := scale.lead()) and (cofactor := scale.shifted(-lead).range().least) > 0:
                 self.ulps.append((lead, cofactor * power(-digits)))
@@ -98,6 +112,14 @@ class _Ruler:
             by_noise.setdefault(noise, {})[monomial] = value
         budget: dict[str, arb] = {}
         for noise, terms in by_noise.items():
+            share = ZERO
+            if (
+                self.offset is not None and self.offset in terms
+            ):  # c offset = c exact - c (exact - offset)
+                share = terms[self.offset]
+                rest = Form(self.algebra, {(m, QUIET): c for m, c in terms.items()})
+                rest -= self.exact * share
+                terms = {m: c for m, c in rest.by_monomial().items() if m != self.offset}
             size = self._measure(terms)
             if len(terms) > 1 and not size < 2**-10:
                 # Terms may need different rulers: each alone, or those that cancel together.
@@ -107,5 +129,5 @@ class _Ruler:
                 apart, together = sum(alone.values(), ZERO), errors + self._measure(definite)
                 size = min(size, apart.abs_upper(), together.abs_upper())
             source = self.algebra.sources[noise]
-            budget[source] = budget.get(source, ZERO) + size
+            budget[source] = budget.get(source, ZERO) + size + abs(share) * power(self.digits)
         return budget

@@ -13,7 +13,6 @@ from certified_logei_kernels.primitives import (
     ZERO,
     Pair,
     fma,
-    is_finite,
     minimum,
     nan_unless,
     pair_product,
@@ -21,12 +20,13 @@ from certified_logei_kernels.primitives import (
     select,
 )
 from certified_logei_kernels.scaled import Scaled, select_scaled
-from certified_logei_kernels.standardise import Standard, standardise
+from certified_logei_kernels.standardise import Standard, are_valid, distance_pair, standardise
 from certified_logei_kernels.tail import TAIL_CAP, TAIL_RANGE, mills_slope, tail
 from certified_logei_kernels.wide import add, distance, widen
 
 NARROW = 70  # an interval under 2**-NARROW deviations has width times density as its probability
-LIKELY = 0.25  # a smaller chance to miss is within the range of log1p_small
+LIKELY = 0.32  # a smaller chance to miss is within the range of log1p_small
+PROBABLE = 0.7  # below this chance to miss, its complement is the more accurate
 GROW, SHRINK = 60, 8  # keep a narrow interval's width, and std, well inside the normal numbers
 
 
@@ -57,13 +57,17 @@ def _half_product(fmt: Format, a: Real, b: Real, low: Real) -> Pair:
 
 def _parts(fmt: Format, mean: Real, std: Real, lower: Real, upper: Real) -> _Parts:
     inside = (lower <= mean) & (mean <= upper)
-    first = standardise(fmt, mean, std, select(mean > upper, upper, lower), True)
-    second = standardise(fmt, upper, std, select(inside, mean, lower), True)
-    near, step = minimum(abs(first.z.high), TAIL_CAP), minimum(second.z.high, TAIL_CAP)
+    stretches = (
+        (mean, std, select(mean > upper, upper, lower)),
+        (upper, std, select(inside, mean, lower)),
+    )
+    first, second = (standardise(fmt, *stretch, True) for stretch in stretches)
+    to_mean, to_upper = (distance_pair(fmt, *stretch) for stretch in stretches)
+    near, step = minimum(to_mean.high, TAIL_CAP), minimum(to_upper.high, TAIL_CAP)
     start = select(inside, 0.0, near)
     far = start + step
-    across = decay(fmt, _half_product(fmt, step, start + far, select(inside, second.z.low, 0.0)))
-    back = decay(fmt, _half_product(fmt, near, near, first.z.low))
+    across = decay(fmt, _half_product(fmt, step, start + far, select(inside, to_upper.low, 0.0)))
+    back = decay(fmt, _half_product(fmt, near, near, to_mean.low))
     at_near, at_far = tail(fmt, near, TAIL_RANGE), tail(fmt, far, TAIL_RANGE)
 
     difference = step * mills_slope(fmt, near, far)
@@ -76,6 +80,7 @@ def _parts(fmt: Format, mean: Real, std: Real, lower: Real, upper: Real) -> _Par
     both_sides = fma(PEAK_DENSITY, halves, 0.5 * (back.lost + across.lost))
     tails = fma(back.left * at_near.g1, at_far.g2, across.left * at_far.g1 * at_near.g2)
     miss = PEAK_DENSITY * tails / (at_near.g2 * at_far.g2)
+    both_sides = select(miss < PROBABLE, 1.0 - miss, both_sides)
     numerator, denominator = select(inside, both_sides, one_side), select(inside, 1.0, at_near.g2)
 
     width = upper - lower
@@ -85,14 +90,14 @@ def _parts(fmt: Format, mean: Real, std: Real, lower: Real, upper: Real) -> _Par
         select(narrow, width * 2.0**GROW, numerator),
         select(narrow, std * 2.0**-SHRINK, denominator),
         select(narrow, -(GROW + SHRINK), 0.0),
-        first.z,
+        to_mean,
         inside & ~narrow,
         ZERO,
     )
     value = select(inside & (miss < LIKELY), log1p_small(fmt, -miss), general)
     # A single point has no mass, unless all the mass is there.
     value = select((lower < upper) | (inside & (std <= 0.0)), value, -math.inf)
-    valid = is_finite(mean) & is_finite(std) & (std >= 0.0) & (lower <= upper)
+    valid = are_valid(mean, std) & (lower <= upper)
     return _Parts(
         inside, narrow, first, second, near, step, across, numerator, denominator, value, valid
     )

@@ -13,6 +13,7 @@ from certified_logei_kernels.primitives import (
     maximum,
     minimum,
     pair_product,
+    power_of_two,
     select,
 )
 from certified_logei_kernels.scaled import Scaled, select_scaled
@@ -54,6 +55,14 @@ def density(fmt: Format, z: Pair) -> Scaled:
     return select_scaled(
         abs(z.high) < DENSITY_VANISHES[fmt.bits], Scaled(1.0 + excess, k), VANISHED
     )
+
+
+def bare_density(fmt: Format, z: Pair) -> Scaled:
+    """As `density`, but in float32 with no exponent of its own: it vanishes as 2**-787."""
+    if fmt.compensated:
+        return density(fmt, z)
+    excess, k = density_parts(fmt, z)
+    return Scaled(fma(power_of_two(k), excess, power_of_two(k)))
 
 
 def log_with_density(

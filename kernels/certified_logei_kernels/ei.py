@@ -1,6 +1,6 @@
 """Expected Improvement itself, and its gradient."""
 
-from certified_logei_kernels.density import density
+from certified_logei_kernels.density import bare_density
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Real
 from certified_logei_kernels.primitives import ZERO, Pair, nan_unless, select
@@ -11,11 +11,12 @@ from certified_logei_kernels.tail import tail
 
 def ei_grad(fmt: Format, mean: Real, std: Real, best: Real, *, maximize: bool) -> tuple[Real, ...]:
     """(EI, Phi(z), phi(z)), from EI = max(gap, 0) + std * phi(z) / g2."""
-    x = standardise(fmt, mean, std, best, maximize)
+    mean, best = (mean, best) if maximize else (best, mean)
+    x = standardise(fmt, mean, std, best, True)
     # With std = 0 a tie is 0 / 0, and its limit is z = 0.
     differs = (mean < best) | (mean > best)
     z = Pair(select(differs, x.z.high, ZERO), select(differs, x.z.low, ZERO))
-    phi = density(fmt, z)
+    phi = bare_density(fmt, z)
     _, g1, g2 = tail(fmt, abs(z.high))
     h_of_tail = phi / Scaled(g2)
     spread = (h_of_tail * Scaled(x.std, x.exponent)).rounded(fmt)

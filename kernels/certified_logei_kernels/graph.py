@@ -167,16 +167,21 @@ def trace(kernel: Callable[..., Any], fmt: Format, **options: Any) -> Program:
     return Program(body.name, fmt, body.inputs, tuple(Real("narrow", y) for y in body.outputs))
 
 
+@functools.cache
+def body_of(stage: Callable[..., Any], fmt: Format) -> Program:
+    """The program that a call of `stage` stands for."""
+    return _record(inspect.unwrap(stage), fmt, {})
+
+
 def stage(function: Function) -> Function:
     """Keep `function(fmt, *reals)` as a named call, for which the prover has a rule or contract.
 
     Compilers inline it. The prover steps into a stage that it knows nothing about.
     """
-    body = functools.cache(lambda fmt: _record(function, fmt, {}))
 
     @functools.wraps(function)
     def call(fmt: Format, *args: Real | float) -> Real | tuple[Real, ...]:
-        node = Node("call", *map(real, args), detail=body(fmt))
+        node = Node("call", *map(real, args), detail=body_of(call, fmt))
         results = tuple(Real("item", node, detail=i) for i in range(len(node.detail.outputs)))
         return results if len(results) > 1 else results[0]
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from certified_logei_kernels.density import density, density_parts, log_with_density
+from certified_logei_kernels.density import bare_density, density_parts, log_with_density
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Condition, Real
 from certified_logei_kernels.primitives import fma, nan_unless, power_of_two, select
@@ -11,6 +11,7 @@ from certified_logei_kernels.standardise import (
     HUGE,
     Standard,
     already_standard,
+    size_of_z,
     standardise,
     toward_mean,
 )
@@ -56,14 +57,14 @@ def _with_gradient(fmt: Format, x: Standard) -> tuple[Real, Real, Real]:
     """(log EI, Phi(z) / EI, phi(z) / EI)."""
     q = _quotient(fmt, x)
     g1, g2 = q.tail.g1, q.tail.g2
-    phi = density(fmt, x.z)
+    phi = bare_density(fmt, x.z)
     cdf = select(q.certain, 1.0, fma(-q.density, g1, g2))
     for_mean = Scaled(select(x.improves, cdf, g1))
     for_std = select_scaled(x.improves, phi * Scaled(q.denominator), Scaled(g2))
 
     # Far down the tail g1 = a and g2 = a**2, which may overflow where the derivatives do not.
-    divisor = split(q.numerator)
-    a = split(abs(x.gap.high)) / divisor
+    divisor = split(fmt, q.numerator)
+    a = size_of_z(fmt, x, divisor)
     far = ~x.improves & ~(abs(x.z.high) < TAIL_CAP)
     inverse = Scaled(1.0 / divisor.mantissa, -(divisor.exponent + x.exponent))
     return (

@@ -1,12 +1,12 @@
 """The log probability of improvement, log Phi(z), and its gradient."""
 
-from certified_logei_kernels.density import density, log_with_density
+from certified_logei_kernels.density import bare_density, log_with_density
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Real
 from certified_logei_kernels.log import log1p_small
 from certified_logei_kernels.primitives import ZERO, fma, nan_unless, select
 from certified_logei_kernels.scaled import Scaled, select_scaled, split
-from certified_logei_kernels.standardise import standardise, toward_mean
+from certified_logei_kernels.standardise import size_of_z, standardise, toward_mean
 from certified_logei_kernels.tail import TAIL_CAP, tail
 
 # Past this z, 1 - Phi(z) is within the range of log1p_small.
@@ -16,18 +16,19 @@ LIKELY = 0.45
 def log_pi_grad(
     fmt: Format, mean: Real, std: Real, best: Real, *, maximize: bool
 ) -> tuple[Real, ...]:
-    x = standardise(fmt, mean, std, best, maximize)
-    phi = density(fmt, x.z)
+    mean, best = (mean, best) if maximize else (best, mean)
+    x = standardise(fmt, mean, std, best, True)
+    phi = bare_density(fmt, x.z)
     _, g1, g2 = tail(fmt, abs(x.z.high))
-    miss = (phi * Scaled(g1 / g2)).rounded(fmt)  # Phi(-|z|)
+    miss = phi.rounded(fmt) * (g1 / g2)  # Phi(-|z|)
     numerator = select(x.improves, 1.0 - miss, g1)
     denominator = select(x.improves, 1.0, g2)
     general = log_with_density(fmt, numerator, denominator, ZERO, x.z, x.improves, ZERO)
     value = select(x.z.high > LIKELY, log1p_small(fmt, -miss), general)
 
     # d_mean = hazard / std and d_std = -z d_mean, with hazard = phi(z) / Phi(z).
-    divisor = split(x.std)
-    a = split(abs(x.gap.high)) / divisor
+    divisor = split(fmt, x.std)
+    a = size_of_z(fmt, x, divisor)
     top = select_scaled(x.improves, phi * Scaled(g2), Scaled(g2))
     bottom = select(x.improves, fma(-phi.rounded(fmt), g1, g2), g1)
     near = x.improves | (abs(x.z.high) < TAIL_CAP)

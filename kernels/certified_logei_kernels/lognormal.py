@@ -17,12 +17,13 @@ from certified_logei_kernels.primitives import (
     ZERO,
     Pair,
     fma,
+    is_finite,
     minimum,
     nan_unless,
     power_of_two,
     select,
 )
-from certified_logei_kernels.standardise import Standard, standardise
+from certified_logei_kernels.standardise import Standard, are_valid, distance_pair, standardise
 from certified_logei_kernels.tail import TAIL_CAP, mills_slope
 from certified_logei_kernels.wide import exponential
 
@@ -32,13 +33,15 @@ GAP_CAP = 2.0**200
 LINEAR_DECAY = 2.0**-100  # below this, 1 - exp(-d) is d
 DENSITY_CAP = 30.0  # the density there is negligible, and still a normal number
 # From this |z| on, log_best - z**2 / 2 is beyond the range of float64.
-LOG_OVERFLOWS = 2.0**513
+LOG_OVERFLOWS = 1.25 * 2.0**513
 
 
 class Parts(NamedTuple):
     """The regime, and what the value and the gradient both need."""
 
     x: Standard
+    size_z: Pair
+    valid: Condition
     in_tail: Condition  # 0 <= x
     in_bulk: Condition  # y <= 0
     near: Real  # outside the middle regime, the smaller of |x| and |y|, capped
@@ -49,17 +52,19 @@ class Parts(NamedTuple):
 
 def parts(fmt: Format, mean: Real, std: Real, log_best: Real, maximize: bool) -> Parts:
     x = standardise(fmt, mean, std, log_best, maximize)
-    z = x.z if maximize else Pair(-x.z.high, -x.z.low)
-    other = (std + z.high) + z.low  # -x when maximising, y when minimising
+    z = distance_pair(fmt, mean, std, log_best)
+    other = (std - z.high) - z.low  # where z opposes std: -x when maximising, y when minimising
     in_middle = (~x.improves if maximize else x.improves) & (other > 0.0)
     in_tail = ~x.improves & ~in_middle if maximize else ~x.improves
     in_bulk = x.improves if maximize else x.improves & ~in_middle
-    sizes = minimum(abs(x.z.high), TAIL_CAP), minimum(abs(other), TAIL_CAP)
+    sizes = minimum(z.high, TAIL_CAP), minimum(abs(other), TAIL_CAP)
     size_x, size_y = reversed(sizes) if maximize else sizes
 
     width = minimum(std, TAIL_CAP)
     near = select(in_bulk, size_y, size_x)
     far = select(in_middle, size_y, near + width)
+    if maximize:
+        size_x = select(in_bulk, far, size_x)
     slope = mills_slope(fmt, near, far)
     lifted_width, lifted_near = width * 2.0**LIFT, near * 2.0**LIFT
     both_sides = fma(
@@ -79,18 +84,20 @@ def parts(fmt: Format, mean: Real, std: Real, log_best: Real, maximize: bool) ->
     power = power_of_two(k)
     phi = select(size_x < DENSITY_CAP, fma(power, excess, power), 0.0)
     lifted = select(in_tail, difference, fma(phi, difference, lost))
-    return Parts(x, in_tail, in_bulk, near, far, slope, lifted)
+    return Parts(
+        x, z, are_valid(mean, std) & is_finite(log_best), in_tail, in_bulk, near, far, slope, lifted
+    )
 
 
 def log_value(fmt: Format, p: Parts, mean: Real, std: Real, log_best: Real, maximize: bool) -> Real:
     # The large terms are halved and meet in one fma: they may cancel, or overflow on their own.
-    z = p.x.z
+    z = p.size_z
     lead = fma(0.25 * std, std, 0.5 * mean) if maximize else 0.5 * log_best
     large = select(p.in_tail, fma(-0.25 * z.high, z.high, 0.5 * log_best), lead)
     constant = -sum(fmt.log_root_two_pi) / fmt.headroom
     small = select(p.in_tail, fma(z.high * (-1 / fmt.headroom), z.low, constant), 0.0)
     rest = log_plus(fmt, p.lifted, ONE, real(-LIFT), term=Pair(ZERO, small))
-    in_range = ~p.in_tail | (abs(z.high) < LOG_OVERFLOWS)
+    in_range = ~p.in_tail | (z.high < LOG_OVERFLOWS)
     return select(in_range, fma(2.0, large, rest), -math.inf)
 
 
@@ -98,7 +105,7 @@ def log_ei_lognormal(
     fmt: Format, mean: Real, std: Real, log_best: Real, *, maximize: bool
 ) -> tuple[Real, ...]:
     p = parts(fmt, mean, std, log_best, maximize)
-    return nan_unless(p.x.valid, log_value(fmt, p, mean, std, log_best, maximize))
+    return nan_unless(p.valid, log_value(fmt, p, mean, std, log_best, maximize))
 
 
 def ei_lognormal(
@@ -106,4 +113,4 @@ def ei_lognormal(
 ) -> tuple[Real, ...]:
     p = parts(fmt, mean, std, log_best, maximize)
     value = log_value(fmt, p, mean, std, log_best, maximize)
-    return nan_unless(p.x.valid, exponential(fmt, Pair(value)).rounded(fmt))
+    return nan_unless(p.valid, exponential(fmt, Pair(value)).rounded(fmt))

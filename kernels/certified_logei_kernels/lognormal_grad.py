@@ -85,7 +85,7 @@ def log_ei_lognormal_grad(
         for each in (shape.d_gap, shape.d_std)
     )
     value = log_value(fmt, p, mean, std, log_best, maximize)
-    return nan_unless(p.x.valid, value, toward_mean(d_gap, maximize), d_std)
+    return nan_unless(p.valid, value, toward_mean(d_gap, maximize), d_std)
 
 
 def ei_lognormal_grad(
@@ -100,4 +100,4 @@ def ei_lognormal_grad(
     )
     d_gap, d_std = ((factor * each).rounded(fmt) for each in (shape.d_gap, shape.d_std))
     value = ei_lognormal(fmt, mean, std, log_best, maximize=maximize)
-    return value + nan_unless(p.x.valid, toward_mean(d_gap, maximize), d_std)
+    return value + nan_unless(p.valid, toward_mean(d_gap, maximize), d_std)

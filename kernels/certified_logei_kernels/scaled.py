@@ -8,8 +8,8 @@ from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Condition, Real
 from certified_logei_kernels.primitives import ZERO, align, maximum, scale, select
 
-# Keeps `align` on normal numbers. Kernels split only what is either above this or irrelevant.
-SPLIT_FLOOR = 2.0**-1000
+# Kernels split only what is either above this or so small that the result is settled.
+SPLIT_FLOOR = {64: 2.0**-1000, 32: 2.0**-300}
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,10 @@ class Scaled:
         return scale(fmt, self.mantissa, self.exponent)
 
 
-def split(x: Real) -> Scaled:
-    """max(x, SPLIT_FLOOR), with a mantissa in [2/3, 3/2]."""
-    return Scaled(*align(maximum(x, SPLIT_FLOOR), 1.0))
+def split(fmt: Format, x: Real) -> Scaled:
+    """max(x, SPLIT_FLOOR). For float32 results, binary64's own exponent has range enough."""
+    x = maximum(x, SPLIT_FLOOR[fmt.bits])
+    return Scaled(*align(x, 1.0)) if fmt.compensated else Scaled(x)
 
 
 def select_scaled(condition: Condition, if_true: Scaled, if_false: Scaled) -> Scaled:

@@ -3,19 +3,22 @@
 from typing import NamedTuple
 
 from certified_logei_kernels.formats import Format
-from certified_logei_kernels.graph import Condition, Real
+from certified_logei_kernels.graph import Condition, Real, stage
 from certified_logei_kernels.primitives import (
     ONE,
     ZERO,
     Pair,
     is_finite,
     maximum,
+    minimum,
     pair_quotient,
     pair_sum,
     select,
 )
+from certified_logei_kernels.scaled import Scaled, split
 
 HUGE = 2.0**500
+DEVIATIONS_CAP = 2.0**1000
 SHRINK, GROW = 64, 200
 
 
@@ -56,6 +59,31 @@ def _from_gap(
 ) -> Standard:
     valid = is_finite(gap.high + std) & (given_std >= 0.0)
     return Standard(gap, std, exponent, pair_quotient(fmt, gap, std), improves, valid)
+
+
+def size_of_z(fmt: Format, x: Standard, std: Scaled) -> Scaled:
+    """|z|, also where it overflows. In float32 it stops at 2**300, where every result has."""
+    if fmt.compensated:
+        return split(fmt, abs(x.gap.high)) / std
+    return Scaled(minimum(abs(x.z.high), 2.0**300))
+
+
+@stage
+def deviations(fmt: Format, a: Real, std: Real, b: Real) -> tuple[Real, Real]:
+    """|a - b| / std in two words, capped at DEVIATIONS_CAP. NaN counts as infinite."""
+    x = standardise(fmt, a, std, b, True)
+    size = abs(x.z.high)
+    low = select(size < DEVIATIONS_CAP, select(x.improves, x.z.low, -x.z.low), 0.0)
+    return minimum(size, DEVIATIONS_CAP), low
+
+
+def distance_pair(fmt: Format, a: Real, std: Real, b: Real) -> Pair:
+    high, low = deviations(fmt, a, std, b)
+    return Pair(high, low if fmt.compensated else ZERO)
+
+
+def are_valid(mean: Real, std: Real) -> Condition:
+    return is_finite(mean) & is_finite(std) & (std >= 0.0)
 
 
 def already_standard(z: Real) -> Standard:
