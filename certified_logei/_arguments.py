@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certified_logei_kernels.lognormal import LOG_BEST_LIMIT
+
 Array = NDArray[Any]
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _PROPAGATE = 'or pass nan_policy="propagate" to get NaN there'
@@ -118,7 +120,7 @@ def refuse(name: str, array: Array, bad: Array, reason: str) -> None:
         raise error
 
 
-def check_values(arrays: Mapping[str, Array], prefix: str = "") -> None:
+def check_values(arrays: Mapping[str, Array], prefix: str = "", kernel: str = "") -> None:
     """Raise ValueError for the first invalid element. An argument's name sets its rule."""
     for name, array in arrays.items():
         if array.size == 0:
@@ -130,6 +132,9 @@ def check_values(arrays: Mapping[str, Array], prefix: str = "") -> None:
         elif not (np.isfinite(least) and np.isfinite(array.max())):
             reason = f"it must be finite. Leave that candidate out, {_PROPAGATE}"
             refuse(label, array, ~np.isfinite(array), reason)
+        if name == "log_best" and kernel.startswith("ei_lognormal"):
+            reason = f"ei_lognormal is accurate up to {LOG_BEST_LIMIT:g}. Use log_ei_lognormal"
+            refuse(label, array, array > LOG_BEST_LIMIT, reason)
         if name == "std" and least < 0:
             reason = "Clip the variance at 0 before its square root"
             refuse(label, array, array < 0, f"a standard deviation cannot be negative. {reason}")

@@ -124,13 +124,13 @@ class Elementwise:
             missing = (None,) * self.output_count
             outputs, valid = self._run(list(arrays.values()), missing, dtype, workers)
             if raises and not (valid and outputs[0].size):
-                _arguments.check_values(arrays)
+                _arguments.check_values(arrays, kernel=self.name)
             if not shape:
                 outputs = tuple(y.item() if dtype == FLOAT64 else y[()] for y in outputs)
         else:
             outputs = _arguments.check_outputs(out, self.output_count, shape, dtype)
             if raises:  # first, because `out` may hold the inputs
-                _check_in_threads(arrays, workers)
+                _check_in_threads(self.name, arrays, workers)
             self._run(list(arrays.values()), outputs, dtype, workers)
         return outputs[0] if self.output_count == 1 else outputs
 
@@ -183,7 +183,7 @@ def _run_range(
         return sum(not entry(block) for block in blocks) == 0
 
 
-def _check_in_threads(arrays: dict[str, Array], workers: Any) -> None:
+def _check_in_threads(kernel: str, arrays: dict[str, Array], workers: Any) -> None:
     """`check_values`, spared its passes over large arrays if their extremes are valid."""
 
     def extremes(array: Array) -> Array:
@@ -197,12 +197,14 @@ def _check_in_threads(arrays: dict[str, Array], workers: Any) -> None:
 
     try:
         paired = ("lower", "upper")
-        _arguments.check_values({k: x if k in paired else extremes(x) for k, x in arrays.items()})
+        _arguments.check_values(
+            {k: x if k in paired else extremes(x) for k, x in arrays.items()}, kernel=kernel
+        )
     except _arguments.InvalidElement:
         pass
     else:
         return
-    _arguments.check_values(arrays)
+    _arguments.check_values(arrays, kernel=kernel)
 
 
 class _Directions(dict[bool, Elementwise]):

@@ -39,6 +39,8 @@ def test_hard_inputs(name, maximize, dtype):
         [-1.7e308, -700, 0, 5e-324, 1, 700, 1e60, 1.7e308],
     )
     mean, std, log_best = map(np.append, lognormal_inputs(0, 300, dtype), grid)
+    if name == "ei_lognormal":
+        log_best = np.minimum(log_best, 2.0**14)
     with np.errstate(all="raise"):
         results = getattr(cl, name + "_grad")(mean, std, log_best=log_best, maximize=maximize)
         value = getattr(cl, name)(mean, std, log_best=log_best, maximize=maximize)
@@ -155,3 +157,15 @@ def test_compiled_code():
     assert np.flatnonzero(np.isnan(compiled(*args)[0])).tolist() == [4]
     with pytest.raises(Exception, match="maximize must be True or False"):
         numba.njit(lambda: cl.log_ei_lognormal(0.0, 1.0, log_best=0.0))()
+
+
+@pytest.mark.parametrize("function", [cl.ei_lognormal, cl.ei_lognormal_grad])
+def test_an_incumbent_too_large_for_an_accurate_exponential_is_refused(function):
+    # EI is 5e-44 here, the exponential of a difference of two terms near 4e34.
+    args = [0.0, 1.4982355138744064e18], 1.383964290398166e17
+    keywords = {"log_best": [0.0, 3.830714314194599e34], "maximize": True}
+    with pytest.raises(ValueError, match=r"log_best\[1\] is 3.8.*Use log_ei_lognormal"):
+        function(*args, **keywords)
+    assert np.isnan(function(*args, **keywords, nan_policy="propagate"))[..., 1].all()
+    with pytest.raises(ValueError, match="accurate up to 16384"):
+        function(0.0, 1.0, log_best=16385.0, maximize=False)

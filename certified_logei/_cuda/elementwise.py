@@ -39,7 +39,7 @@ def evaluate(
         inputs = [_operand(device, x) for x in arrays.values()]
         results, saw_nan = launch.run(device, program, inputs, shape, raises)
         if raises and (saw_nan or not math.prod(shape)):
-            _arguments.check_values(devices.on_host(device, arrays))
+            _arguments.check_values(devices.on_host(device, arrays), kernel=name)
     return results
 
 

@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+from certified_logei_kernels.lognormal import LOG_BEST_LIMIT
+
 MEAN, STD, BEST, VARIANT = range(4)
 
 _WIDTHS = (1.0, 2.0**-12, 64.0, math.inf)
@@ -70,6 +72,7 @@ class Claim:
     terms: int = 1  # elements of such an argument in one probe
     directed: bool = True
     increasing: bool = True  # in z
+    greatest_best: float = np.inf
 
     @property
     def axis(self) -> int:
@@ -90,7 +93,7 @@ CLAIMS = {
         Claim("ei"),
         Claim("log_pi"),
         Claim("log_ei_lognormal", _LOGNORMAL),
-        Claim("ei_lognormal", _LOGNORMAL),
+        Claim("ei_lognormal", _LOGNORMAL, greatest_best=LOG_BEST_LIMIT),
         Claim(
             "log_prob_between",
             ("mean", "std", "lower", "upper"),

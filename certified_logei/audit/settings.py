@@ -146,6 +146,7 @@ class Case:
             np.isfinite(points).all(axis=1)
             & (points[:, MEAN] == points[:, MEAN].astype(self.dtype))
             & (std == self.representable_std(std))
+            & (points[:, BEST] <= self.claim.greatest_best)
             & np.isin(points[:, VARIANT], range(self.claim.variants))
             & (self.settings.z_range[0] <= z)
             & (z <= self.settings.z_range[1])

@@ -6,8 +6,9 @@ import numpy as np
 
 from certified_logei.certify.interval import rounded_up
 from certified_logei.certify.search import ProofFailure
+from certified_logei_kernels.lognormal import LOG_BEST_LIMIT
 
-LOG_BEST_LIMIT, BOUNDED_BEST = 2.0**14, "log_best <= 2^14"
+BOUNDED_BEST = f"log_best <= {LOG_BEST_LIMIT:g}"
 FUNCTIONS = ("ei_lognormal", "log_constrained_ei", "log_nei")
 STEPS = ("deviations", "exp", "log_mean")  # theorems that are not about a public function
 # What must be proved along with each function.

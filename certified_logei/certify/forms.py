@@ -8,8 +8,8 @@ often one rounding error. A coefficient is a ball, which stands for some number 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
-from typing import Any, NewType
+from collections.abc import Callable, Iterable
+from typing import Any, NewType, TypeVar
 
 from flint import arb
 
@@ -22,6 +22,7 @@ Key = tuple[Monomial, Noise]
 QUIET = Noise(0)  # the noise that is always 1
 CONSTANT: Key = (0, QUIET)
 _DIGIT = 1 << 16
+T = TypeVar("T")
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -84,10 +85,21 @@ class Symbols:
         return self._sizes[monomial]
 
 
-class Form:
-    """A sum of terms."""
+def _kept(method: Callable[[Form], T]) -> Callable[[Form], T]:
+    name = "_" + method.__name__
 
-    __slots__ = ("symbols", "terms")
+    @functools.wraps(method)
+    def remembering(form: Form) -> T:
+        found: dict[str, T] = vars(form)
+        if name not in found:
+            found[name] = method(form)
+        return found[name]
+
+    return remembering
+
+
+class Form:
+    """A sum of terms. It never changes, so what is derived from it is kept."""
 
     def __init__(self, symbols: Symbols, terms: dict[Key, arb]) -> None:
         self.symbols, self.terms = symbols, terms
@@ -135,6 +147,7 @@ class Form:
         terms = {(m + monomial, i): value * factor for (m, i), value in self.terms.items()}
         return Form(self.symbols, terms)
 
+    @_kept
     def definite(self) -> dict[Monomial, arb]:
         """The midpoints of the terms that are more than an error."""
         return {m: x.mid() for (m, i), x in self.terms.items() if not (i or x.contains(ZERO))}
@@ -143,6 +156,7 @@ class Form:
         """This without its errors."""
         return Form(self.symbols, {(m, QUIET): value for m, value in self.definite().items()})
 
+    @_kept
     def lead(self) -> Monomial | None:
         """The monomial of a large term that cannot be 0."""
         sizes = [
@@ -152,6 +166,7 @@ class Form:
         ]
         return max(sizes)[1] if sizes else None
 
+    @_kept
     def by_monomial(self) -> dict[Monomial, arb]:
         """The coefficients, with every noise given up into their radii."""
         grouped: dict[Monomial, arb] = {}
@@ -160,6 +175,7 @@ class Form:
             grouped[monomial] = grouped[monomial] + value if monomial in grouped else value
         return grouped
 
+    @_kept
     def range(self) -> Interval:
         grouped, range_of = self.by_monomial(), self.symbols.range_of
 

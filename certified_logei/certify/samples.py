@@ -17,6 +17,7 @@ from certified_logei.certify import (
     probes,
 )
 from certified_logei.reference import measure
+from certified_logei_kernels.lognormal import LOG_BEST_LIMIT
 
 COUNT = 1500
 EVERYWHERE = "all inputs"
@@ -58,7 +59,7 @@ def _hard_z(seed: int, count: int, dtype: Any) -> tuple[Any, ...]:
 
 def _bounded_best(seed: int, count: int, dtype: Any) -> tuple[Any, ...]:
     arrays = family_probes.lognormal_inputs(seed, count, dtype)
-    return tuple(array[arrays[2] <= composed.LOG_BEST_LIMIT] for array in arrays)
+    return tuple(array[arrays[2] <= LOG_BEST_LIMIT] for array in arrays)
 
 
 class _Family(NamedTuple):

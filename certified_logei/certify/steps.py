@@ -17,7 +17,7 @@ from certified_logei.certify.deviations import (
 )
 from certified_logei.certify.execution import Execution
 from certified_logei.certify.forms import Form
-from certified_logei.certify.search import Problem, Region
+from certified_logei.certify.search import Problem, ProofFailure, Region
 from certified_logei.certify.theorem import require_same
 from certified_logei.certify.values import FINEST, Value, require, require_finite
 from certified_logei.certify.verdict import PRECISIONS, Exact
@@ -99,31 +99,26 @@ def exp_regions(fmt: Format) -> list[Region]:
     return [Region("all inputs", box, problem) for box, problem in problems]
 
 
-def _unrounded_log(program: Program) -> Real:
-    """The value inside a kernel's last rounding and its choice of NaN."""
+def _unrounded(program: Program) -> Program:
+    """A kernel's value, before its last rounding and its choice of NaN."""
     node: Node = program.outputs[0]
-    return cast(Real, (node.args[0] if node.op == "narrow" else node).args[1])
+    choice = node.args[0] if node.op == "narrow" else node
+    if choice.op != "select" or repr(choice.args[2].detail) != "nan":
+        raise ProofFailure(f"{program.name} does not end in a choice between its value and NaN")
+    return replace(program, outputs=(cast(Real, choice.args[1]),))
 
 
 def exp_covers(proved: Program) -> None:
     """ei_lognormal and log_nei's weights apply this exponential, and to the right thing."""
     fmt = proved.format
     for maximize in (True, False):
-        log = catalog.program("log_ei_lognormal", fmt.bits, maximize)
-        value = exp_of(fmt, _unrounded_log(log))
-        expected = replace(log, outputs=(_substituted(log.outputs[0], _unrounded_log(log), value),))
+        log = _unrounded(catalog.program("log_ei_lognormal", fmt.bits, maximize))
+        expected = replace(log, outputs=(exp_of(fmt, log.outputs[0]),))
         for name in ("ei_lognormal", "ei_lognormal_grad"):
-            require_same(expected, catalog.program(name, fmt.bits, maximize))
+            require_same(expected, _unrounded(catalog.program(name, fmt.bits, maximize)))
     if fmt.compensated:
         weights = trace(lambda fmt, term, shift: exp_of(fmt, term - shift), fmt)
         require_same(weights, catalog.program("shifted_exp", fmt.bits))
-
-
-def _substituted(output: Node, old: Node, new: Real) -> Real:
-    """`old` is the operand that `_unrounded_log` found."""
-    if output.op == "narrow":
-        return Real("narrow", _substituted(output.args[0], old, new))
-    return Real(output.op, *(new if arg is old else arg for arg in output.args))
 
 
 def _log_mean(run: Execution, total: Form, count: Form) -> Problem:

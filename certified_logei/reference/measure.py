@@ -94,21 +94,6 @@ def _lognormal_d_std(arguments: Mapping[str, Any], outputs: Sequence[arb]) -> Nu
     return std.min(gap / std) * abs(outputs[1])
 
 
-def _conditioning(arguments: Mapping[str, Any]) -> arb:
-    """The derivatives of EI are multiples of exp(log_best - z**2 / 2). Where a huge log_best
-    cancels there, one ulp of it moves them by log_best ulp; the kernels carry 24 bits more.
-    """
-    return (incumbent(arguments) / 2**24).max(arb(1))
-
-
-def _ei_lognormal_d_mean(arguments: Mapping[str, Any], outputs: Sequence[arb]) -> Number:
-    return abs(outputs[1]) * _conditioning(arguments)
-
-
-def _ei_lognormal_d_std(arguments: Mapping[str, Any], outputs: Sequence[arb]) -> Number:
-    return abs(outputs[2]).max(arb(_lognormal_d_std(arguments, outputs))) * _conditioning(arguments)
-
-
 def _interval(arguments: Mapping[str, Any]) -> list[arb] | None:
     """(std, mean - lower, upper - mean), unless the interval is a half-line or std is 0."""
     mean, std, lower, upper = (precision.exact(arguments[name]) for name in CONSTRAINT_FIELDS)
@@ -167,7 +152,7 @@ FLOORS: dict[str, tuple[Floor, ...]] = {
     "log_pi": (_plain, _plain, _plain),
     "log_prob_between": (_one, _interval_d_mean, _interval_d_std),
     "log_ei_lognormal": (_one_or_log_best, _plain, _lognormal_d_std),
-    "ei_lognormal": (_exp_of_log, _ei_lognormal_d_mean, _ei_lognormal_d_std),
+    "ei_lognormal": (_exp_of_log, _plain, _lognormal_d_std),
     "log_constrained_ei": (_sum_of_logs,),
     "log_nei": (_one,),
 }

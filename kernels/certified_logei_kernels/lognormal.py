@@ -34,6 +34,8 @@ LINEAR_DECAY = 2.0**-100  # below this, 1 - exp(-d) is d
 DENSITY_CAP = 30.0  # the density there is negligible, and still a normal number
 # From this |z| on, log_best - z**2 / 2 is beyond the range of float64.
 LOG_OVERFLOWS = 1.25 * 2.0**513
+# The log's error grows with log_best. Past this, its exponential could be anything.
+LOG_BEST_LIMIT = 2.0**14
 
 
 class Parts(NamedTuple):
@@ -113,4 +115,5 @@ def ei_lognormal(
 ) -> tuple[Real, ...]:
     p = parts(fmt, mean, std, log_best, maximize)
     value = log_value(fmt, p, mean, std, log_best, maximize)
-    return nan_unless(p.valid, exponential(fmt, Pair(value)).rounded(fmt))
+    valid = p.valid & (log_best <= LOG_BEST_LIMIT)
+    return nan_unless(valid, exponential(fmt, Pair(value)).rounded(fmt))

@@ -10,7 +10,14 @@ from typing import NamedTuple
 from certified_logei_kernels.density import density
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Condition, Real, real
-from certified_logei_kernels.lognormal import LIFT, Parts, ei_lognormal, log_value, parts
+from certified_logei_kernels.lognormal import (
+    LIFT,
+    LOG_BEST_LIMIT,
+    Parts,
+    ei_lognormal,
+    log_value,
+    parts,
+)
 from certified_logei_kernels.mills import PEAK_DENSITY
 from certified_logei_kernels.primitives import ONE, Pair, nan_unless, pair_sum, select
 from certified_logei_kernels.scaled import Scaled, select_scaled
@@ -100,4 +107,5 @@ def ei_lognormal_grad(
     )
     d_gap, d_std = ((factor * each).rounded(fmt) for each in (shape.d_gap, shape.d_std))
     value = ei_lognormal(fmt, mean, std, log_best, maximize=maximize)
-    return value + nan_unless(p.valid, toward_mean(d_gap, maximize), d_std)
+    valid = p.valid & (log_best <= LOG_BEST_LIMIT)
+    return value + nan_unless(valid, toward_mean(d_gap, maximize), d_std)
