@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
 from certified_logei_kernels.lognormal import LOG_BEST_LIMIT
 
+Array: TypeAlias = NDArray[Any]
 MEAN, STD, BEST, VARIANT = range(4)
 
 _WIDTHS = (1.0, 2.0**-12, 64.0, math.inf)
