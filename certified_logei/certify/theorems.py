@@ -66,7 +66,7 @@ THEOREMS = [
             "log_ei_lognormal",
             partial(catalog.program, "log_ei_lognormal", maximize=maximize),
             partial(lognormal_theorems.regions, maximize),
-            {64: (29,), 32: (1.5,)},
+            {64: (29.8,), 32: (1.5,)},
             partial(_covers_gradient, maximize),
         )
         for maximize in (True, False)

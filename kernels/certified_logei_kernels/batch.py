@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from numba import types
 from numba.extending import register_jitable
@@ -54,6 +55,59 @@ def _fill(lane: Array, value: float) -> None:
         lane[i] = value
 
 
+def _for_rows_of(step: Callable[..., None]) -> Any:
+    """`step(q, ...)`, with q a constant if it is small: then rows move by shuffles, not gathers."""
+    # Inlined by Numba itself: LLVM would first optimise the loop for any q.
+    inlined = numba.njit(step, inline="always")
+
+    def dispatch(q: int, source: Array, factor: Any, target: Array) -> None:
+        if q == 2:
+            inlined(np.intp(2), source, factor, target)
+        elif q == 3:
+            inlined(np.intp(3), source, factor, target)
+        elif q == 4:
+            inlined(np.intp(4), source, factor, target)
+        else:
+            inlined(q, source, factor, target)
+
+    dispatch.__qualname__ = f"{step.__name__}_dispatch"
+    return _helper(dispatch)
+
+
+@_for_rows_of
+def _to_lanes(q: int, rows: Array, sign: float, lanes: Array) -> None:
+    for i in range(len(rows) // q):
+        for j in range(q):
+            lanes[j, i] = sign * rows[np.uintp(i * q + j)]
+
+
+@_for_rows_of
+def _to_rows(q: int, lanes: Array, factors: Array, rows: Array) -> None:
+    for i in range(len(rows) // q):
+        for j in range(q):
+            rows[np.uintp(i * q + j)] = factors[j, i] * lanes[j, i]
+
+
+@_for_rows_of
+def _scale_rows(q: int, factors: Array, sign: float, rows: Array) -> None:
+    for i in range(len(factors)):
+        factor = sign * factors[i]
+        for j in range(q):
+            rows[np.uintp(i * q + j)] *= factor
+
+
+@_for_rows_of
+def _scale_and_sum(q: int, factors: Array, sign: float, rows: Array) -> None:
+    """As `_scale_rows`; each factor then gives way to minus its row's sum."""
+    for i in range(len(factors)):
+        factor, total = sign * factors[i], 0.0
+        for j in range(q):
+            scaled = factor * rows[np.uintp(i * q + j)]
+            rows[np.uintp(i * q + j)] = scaled
+            total -= scaled
+        factors[i] = total
+
+
 @functools.cache
 def draw_levels(bits: int, fat: bool) -> Any:
     """A dispatcher that turns `levels` from each row's incumbent into its smoothed log utility.
@@ -81,12 +135,12 @@ def draw_levels(bits: int, fat: bool) -> Any:
     ) -> None:
         count, rows, q = constraints.shape
         width = _tile_width(rows)
-        lanes = _scratch(14 + 3 * q + count * (q + 2), width)
-        x, best, factor, exponent, penalty = lanes[0], lanes[1], lanes[2], lanes[3], lanes[4]
-        top, lead, total, surplus, leaders = lanes[5], lanes[6], lanes[7], lanes[8], lanes[9]
-        relu, inverse_relu, tau, inverse_tau = lanes[10], lanes[11], lanes[12], lanes[13]
-        level, slope, rank = lanes[14:], lanes[14 + q :], lanes[14 + 2 * q :]
-        etas, constraint_slope = lanes[14 + 3 * q :], lanes[14 + 3 * q + 2 * count :]
+        lanes = _scratch(13 + 3 * q + count * (q + 2), width)
+        best, factor, exponent, penalty = lanes[0], lanes[1], lanes[2], lanes[3]
+        top, lead, total, surplus, leaders = lanes[4], lanes[5], lanes[6], lanes[7], lanes[8]
+        relu, inverse_relu, tau, inverse_tau = lanes[9], lanes[10], lanes[11], lanes[12]
+        level, slope, rank = lanes[13:], lanes[13 + q :], lanes[13 + 2 * q :]
+        etas, constraint_slope = lanes[13 + 3 * q :], lanes[13 + 3 * q + 2 * count :]
         _fill(relu, tau_relu)
         _fill(inverse_relu, 2 / tau_relu)
         _fill(tau, tau_max)
@@ -97,7 +151,11 @@ def draw_levels(bits: int, fat: bool) -> Any:
 
         for start in range(0, rows, width):
             live = min(width, rows - start)  # the rest of the last tile is computed and ignored
-            tile, tile_levels = samples[start:], levels[start:]
+            tile, tile_levels = slice(start, start + live), levels[start:]
+            # Each sample gives way to its rank, and each constraint to its slope.
+            _to_lanes(q, samples[tile].reshape(-1), sign, rank)
+            for k in range(count):
+                _to_lanes(q, constraints[k, tile].reshape(-1), 1.0, constraint_slope[k * q :])
             for i in range(live):
                 best[i] = sign * tile_levels[i]
             for i in range(width):
@@ -110,14 +168,9 @@ def draw_levels(bits: int, fat: bool) -> Any:
                     for i in range(width):
                         factor[i], exponent[i], penalty[i] = 1.0, 0.0, 0.0
                 for k in range(count):
-                    column = constraints[k, start:, j]
-                    for i in range(live):
-                        x[i] = column[i]
-                    given, found = (x, etas[k], etas[count + k]), (constraint_slope[k * q + j],)
-                    evaluate_arrays(feasibility, given + product + product + found)
-                for i in range(live):
-                    x[i] = sign * tile[i, j]
-                point = (x, best, relu, inverse_relu, factor, exponent, penalty, top, lead)
+                    given = (constraint_slope[k * q + j], etas[k], etas[count + k])
+                    evaluate_arrays(feasibility, given + product + product + given[:1])
+                point = (rank[j], best, relu, inverse_relu, factor, exponent, penalty, top, lead)
                 results = (level[j], slope[j], rank[j], top, lead)
                 if count:
                     evaluate_arrays(constrained, point + results)
@@ -132,15 +185,14 @@ def draw_levels(bits: int, fat: bool) -> Any:
             for i in range(live):
                 tile_levels[i] = top[i]
 
-            d_tile = d_samples[start:]
-            for j in range(q if len(d_samples) else 0):
-                evaluate_arrays(influence, (level[j], rank[j], lead, surplus, total, x))
-                for i in range(live):
-                    d_tile[i, j] = x[i] * slope[j, i]
+            if len(d_samples):
+                for j in range(q):
+                    evaluate_arrays(influence, (level[j], rank[j], lead, surplus, total, level[j]))
+                _to_rows(q, slope, level, d_samples[tile].reshape(-1))
                 for k in range(len(d_constraints)):
-                    column_out = d_constraints[k, start:, j]
-                    for i in range(live):
-                        column_out[i] = x[i] * constraint_slope[k * q + j, i]
+                    _to_rows(
+                        q, constraint_slope[k * q :], level, d_constraints[k, tile].reshape(-1)
+                    )
 
     result, double = FLOATS[bits], types.float64
     return _compiled(
@@ -197,16 +249,10 @@ def average_draws(bits: int) -> Any:
             for s in range(len(table)):
                 for b in range(batches):
                     table[s, b] *= total[b]
+            q = d_samples.shape[1]
             for k in range(len(d_constraints)):
-                for row in range(len(levels)):
-                    for j in range(d_samples.shape[1]):
-                        d_constraints[k, row, j] *= levels[row]
-            for row in range(len(levels)):
-                share, d_best = sign * levels[row], 0.0
-                for j in range(d_samples.shape[1]):
-                    d_samples[row, j] = derivative = share * d_samples[row, j]
-                    d_best -= derivative
-                levels[row] = d_best
+                _scale_rows(q, levels, 1.0, d_constraints[k].reshape(-1))
+            _scale_and_sum(q, levels, sign, d_samples.reshape(-1))
         return valid
 
     result, double = FLOATS[bits], types.float64
