@@ -73,6 +73,8 @@ def result_dtype(*values: Any) -> np.dtype[Any]:
 def broadcast_shape(arrays: Mapping[str, Any]) -> tuple[int, ...]:
     """The common shape. Refuses the outer product that a forgotten squeeze would give."""
     shapes = {name: tuple(array.shape) for name, array in arrays.items()}
+    if len(distinct := set(shapes.values()) - {()}) < 2:
+        return distinct.pop() if distinct else ()
     try:
         shape = np.broadcast_shapes(*shapes.values())
     except ValueError:

@@ -40,7 +40,7 @@ class Elementwise:
         self._routes: dict[tuple[type, ...], Route] = {}
 
     def __call__(self, args: tuple[Any, ...], out: Any, nan_policy: str, workers: Any) -> Any:
-        if out is None and workers is None and nan_policy == "raise":
+        if out is None and workers is None and nan_policy in ("raise", "propagate"):
             kinds = tuple(map(type, args))
             route = self._routes.get(kinds) or self._routes.setdefault(kinds, self._route(args))
             result = route(args)

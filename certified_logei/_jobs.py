@@ -28,6 +28,11 @@ def process_pool(jobs: int | None) -> Iterator[Executor | None]:
     pool = ProcessPoolExecutor(jobs, mp_context=multiprocessing.get_context("spawn"))
     try:
         yield pool
+    except BaseException:
+        # After a failure or Ctrl-C nobody waits for the tasks that are running.
+        for process in list(pool._processes.values()):
+            process.terminate()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -59,7 +59,7 @@ def _constrained(
         count = 3 + (len(args) - 3) // 2 if suffix else 1
         if out is not None:
             out = _arguments.check_outputs(out, count, shape, dtype)
-        high, low = np.zeros(shape), np.zeros(shape)
+        high = low = np.zeros(shape) if shape else 0.0
         slopes: list[Any] = []
         for prefix, group in _groups(args):
             if dtype == FLOAT64:  # so that a float32 constraint does not limit the accuracy
@@ -67,13 +67,19 @@ def _constrained(
             kernel = KERNEL[("log_prob_between" if prefix else "log_ei") + suffix][maximize]
             results = kernel(tuple(group.values()), None, "propagate", workers)
             term, *gradient = results if suffix else (results,)
-            _ADD_TERM((low, high, term), (high, low), "propagate", workers)
+            high, low = _ADD_TERM((low, high, term), None, "propagate", workers)
             slopes += gradient
         invalid = np.isnan(high)
-        if raises and (invalid.any() or not high.size):
+        clean = not invalid.any()
+        if raises and not (clean and invalid.size):
             for prefix, group in _groups(list(arrays.values())):
                 _arguments.check_values(group, prefix)
-        results = [high, *(np.where(invalid, np.nan, slope) for slope in slopes)]
+        results = [np.asarray(high)] + [
+            slope
+            if clean and shape and np.shape(slope) == shape
+            else np.where(invalid, np.nan, slope)
+            for slope in slopes
+        ]
         return handed_over(results, dtype, out)
 
 

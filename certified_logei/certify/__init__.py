@@ -1,1 +1,1 @@
-"""The prover, and the theorems that it checks."""
+"""The prover, and the theorems that it checks. `certificate.certify` runs them."""

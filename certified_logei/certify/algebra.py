@@ -267,13 +267,16 @@ class Algebra(Symbols):
         """function(*forms). `ranges` may enclose the arguments more tightly."""
         point = [self.named(form) for form in forms]
         ranges = ranges or [form.range() for form in forms]
+        # A comparison may have narrowed `ranges` alone, and the theorem then has an atom.
+        spread = sum((form.range().ball.rad() for form in forms), ZERO)
+        values = function.range(*ranges)
+        is_narrow = values.upper - values.lower < values.lower * self.negligible
+        if is_narrow and spread < self.negligible * 16 * (1 + ranges[-1].greatest):
+            return self.constant(values.ball)
         known = self._applied.setdefault(function, [])
         options = [(self._change(function, start, point), value) for start, value in known]
         options = [option for option in options if option[0].size() < self.tolerance]
         if not options:
-            values = function.range(*ranges)
-            if values.upper - values.lower < values.lower * self.negligible:
-                return self.constant(values.ball)
             ideal = [form.ideal() for form in point]
             domain = [form.range() for form in ideal]
             crosses = any(a.lower < 0 <= b.lower for a, b in zip(domain, ranges, strict=True))

@@ -86,7 +86,8 @@ class Execution(Arithmetic):
         smaller, larger = (a, b) if holds else (b, a)
         smaller.range &= Interval(smaller.range.lower, larger.range.upper)
         larger.range &= Interval(smaller.range.lower, larger.range.upper)
-        if smaller.known is None and smaller.form.size() > 16 * smaller.range.greatest:
+        is_vague = not (smaller.known is not None or smaller.form.range().sign)
+        if is_vague and smaller.form.size() > 16 * smaller.range.greatest:
             smaller.form = self.algebra.atom(smaller.range)  # the range now says far more
         return holds
 

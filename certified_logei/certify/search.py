@@ -20,7 +20,7 @@ from certified_logei_kernels.graph import Program
 # Each variable is positive, and a cell holds the base-2 logarithms of its ends.
 Cell = Mapping[str, tuple[float, float]]
 NARROWEST = 2.0**-9
-MAX_CELLS = 20_000
+MAX_CELLS = 3000
 
 
 class Problem(NamedTuple):
@@ -161,11 +161,13 @@ def _best_split(
     if parent.excess == math.inf:
         names = sorted(names, key=lambda name: -widths[name])
     options, clear = [], max(0.2, math.log(min(max(parent.excess, 1), 1e300)) / 4)
+    # A bound far over the claim shrinks with any halving, though only one can cure it.
+    slight = 0.02 if parent.excess < 1e4 else 1.0
     for name in names:
         children = [attempt(cell) for cell in _halves(parent.cell, name)]
         scores = [math.log(min(max(child.excess, 1e-3), 1e300)) for child in children]
         gain = math.log(min(max(parent.excess, 1e-3), 1e300)) - sum(scores) / 2
         if max(child.excess for child in children) <= 1 < parent.excess or gain > clear:
             return name, children
-        options.append((gain if gain > 0.02 else 0.0, widths[name], name, children))
+        options.append((gain if gain > slight else 0.0, widths[name], name, children))
     return max(options, key=lambda option: option[:2])[2:]

@@ -80,14 +80,19 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("The shipped certificate must be whole: drop --function and --dtype.")
     if arguments.json and not arguments.json.resolve().parent.is_dir():
         raise ValueError(f"Cannot write {arguments.json}: its directory does not exist.")
+    functions = arguments.function
+    if arguments.exhaustive:  # the float64 kernel is the yardstick
+        functions, dtypes = functions and [*functions, "log_h"], ["float64", "float32"]
     try:
         with _jobs.process_pool(arguments.jobs) as executor:
-            certificate = certify(arguments.function, dtypes, executor=executor, progress=True)
+            certificate = certify(functions, dtypes, executor=executor, progress=True)
             _print(certificate, arguments.function)
             if arguments.exhaustive:
-                swept = sweep(cl.log_h, executor=executor, progress=True)
+                proved = certificate["functions"]["log_h"]
+                wide, narrow = (proved[f"float{n}"]["value"]["bound"] for n in (64, 32))
+                swept = sweep(cl.log_h, executor=executor, progress=True, kernel_bound=wide)
                 print(f"\n{swept}")
-                if swept.without_number or not swept.bound <= cl.error_bound("log_h", "float32"):
+                if swept.without_number or not swept.bound <= narrow:
                     raise ProofFailure("the exhaustive run found an error over the bound")
     except ArithmeticError as failure:
         print(f"NOT PROVED: {failure}")

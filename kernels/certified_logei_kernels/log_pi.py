@@ -4,7 +4,7 @@ from certified_logei_kernels.density import bare_density, log_with_density
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Real
 from certified_logei_kernels.log import log1p_small
-from certified_logei_kernels.primitives import ZERO, fma, nan_unless, select
+from certified_logei_kernels.primitives import ONE, ZERO, fma, nan_unless, select
 from certified_logei_kernels.scaled import Scaled, select_scaled, split
 from certified_logei_kernels.standardise import size_of_z, standardise, toward_mean
 from certified_logei_kernels.tail import TAIL_CAP, tail
@@ -18,7 +18,8 @@ def log_pi_grad(
 ) -> tuple[Real, ...]:
     mean, best = (mean, best) if maximize else (best, mean)
     x = standardise(fmt, mean, std, best, True)
-    phi = bare_density(fmt, x.z)
+    # Without an improvement it is not used, and its subnormals would only slow the processor.
+    phi = select_scaled(x.improves, bare_density(fmt, x.z), Scaled(ONE))
     _, g1, g2 = tail(fmt, abs(x.z.high))
     miss = phi.rounded(fmt) * (g1 / g2)  # Phi(-|z|)
     numerator = select(x.improves, 1.0 - miss, g1)
