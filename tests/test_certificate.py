@@ -9,7 +9,7 @@ from support import DTYPES, require
 
 import certified_logei as cl
 from certified_logei import bounds
-from certified_logei.certify import certificate, theorems
+from certified_logei.certify import certificate, search, theorems
 from certified_logei.cli import main
 
 QUICK = ["certify", "--function", "log_h", "--dtype", "float32", "--jobs", "1"]
@@ -79,6 +79,7 @@ def test_certify_prints_each_branch_and_writes_the_shipped_figures(tmp_path, cap
 
 def test_a_claim_that_is_too_strong_fails_and_writes_nothing(tmp_path, monkeypatch, capsys):
     too_strong = dataclasses.replace(theorems.THEOREMS[0], claims={32: (0.4, 1)})
+    monkeypatch.setattr(search, "MAX_CELLS", 20)
     monkeypatch.setattr(certificate, "THEOREMS", [too_strong])
     assert main([*QUICK, "--json", str(tmp_path / "out.json")]) == 1
     assert "NOT PROVED: log_h_grad, float32" in capsys.readouterr().out
@@ -94,6 +95,6 @@ def test_certify_refuses_bad_arguments_before_it_starts(tmp_path):
 def test_certify_runs_on_a_dask_cluster():
     distributed = require("distributed")
     options = {"n_workers": 1, "threads_per_worker": 2, "processes": False}
-    with distributed.Client(**options, dashboard_address=None, host="127.0.0.1") as client:
+    with distributed.Client(**options, dashboard_address=None) as client:
         found = certificate.certify(["log_h"], ["float32"], executor=client.get_executor())
     assert found == certificate.certify(["log_h"], ["float32"])
