@@ -11,7 +11,7 @@ from certified_logei._cuda.ptx import ENTRY
 
 THREADS = 256
 MISSING = (
-    "Scoring on a GPU needs the extra `cuda`: pip install 'certified-logei[cuda]'. "
+    "Scoring on a GPU needs the extra `cuda`: pip install '.[cuda]' in the clone. "
     "Or move the arrays to the CPU."
 )
 

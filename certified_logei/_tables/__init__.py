@@ -4,5 +4,5 @@ try:
     import pyarrow  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        "Scoring files needs pyarrow: pip install 'certified-logei[score]'"
+        "Scoring files needs the extra `score` (pyarrow): pip install '.[score]' in the clone."
     ) from error
