@@ -216,7 +216,7 @@ def test_audit_compares_bits_on_a_gpu(gpu, monkeypatch):
 
 def test_without_the_extra(gpu, monkeypatch):
     monkeypatch.setattr(driver, "_bindings", lambda: None)
-    with pytest.raises(ImportError, match=r"certified-logei\[cuda\]"):
+    with pytest.raises(ImportError, match="the extra `cuda`"):
         cl.log_ei(gpu.put(MEAN), 1.0, 0.0)
     assert own._gpu_bits({"log_ei"}) == ([], [])
 

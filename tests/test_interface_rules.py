@@ -144,7 +144,9 @@ def test_huge_integers_that_float64_holds_are_taken():
     assert cl.log_ei([0.5, 2**60, 1e300], 1, 0)[1] == cl.log_ei(2.0**60, 1.0, 0.0)
 
 
-@pytest.mark.parametrize("bad", [None, "1.5", 1j, [1.0, None], np.timedelta64(1), {}, iter([1.0])])
+@pytest.mark.parametrize(
+    "bad", [None, "1.5", 1j, [1.0, None], np.timedelta64(1, "s"), {}, iter([1.0])]
+)
 def test_what_is_no_number_is_named(bad):
     with pytest.raises(TypeError, match="std must hold real numbers"):
         cl.log_ei(1.0, bad, 0.0)
