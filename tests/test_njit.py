@@ -34,7 +34,9 @@ def test_a_fastmath_loop_vectorises_and_keeps_the_bits(dtype):
     inputs = hard_inputs(8, 2001, dtype)
     assert same_bits(users_loop(*inputs), cl.log_ei(*inputs))
     code = users_loop.inspect_llvm(tuple(map(numba.typeof, inputs)))
-    assert VECTOR_FMA.search(code)
+    # A kernel's vector variants are always there, so the loop must call one.
+    has_variants = "vector-function-abi-variant" in code
+    assert (re.compile(r"call <\d+ x i32> @log_ei") if has_variants else VECTOR_FMA).search(code)
 
 
 def test_a_loop_with_constraints_vectorises():

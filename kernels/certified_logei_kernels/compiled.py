@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from certified_logei_kernels import llvm, loop
+from certified_logei_kernels import llvm, loop, variants
 from certified_logei_kernels.caching import cached_jit, source_digest
 from certified_logei_kernels.float_mode import UNUSUAL_BITS, read_register
 from certified_logei_kernels.graph import Program
@@ -25,9 +25,13 @@ def register(program: Program) -> str:
     return program.digest
 
 
+def _has_avx512(context: Any) -> bool:
+    return "+avx512f" in context.codegen().magic_tuple()[2]
+
+
 def _lanes(context: Any) -> int:
     # Several registers at a time hide the latency of the long dependency chains.
-    return 32 if "+avx512f" in context.codegen().magic_tuple()[2] else 8
+    return 32 if _has_avx512(context) else 8
 
 
 def _linked(
@@ -61,6 +65,11 @@ def _evaluate(typing_context: Any, key: Any, inputs: Any) -> Any:
         values = zip(cgutils.unpack_tuple(builder, args[1]), inputs, strict=True)
         doubles = [context.cast(builder, value, kind, types.float64) for value, kind in values]
         name = f"{program.name}_{program.digest[:16]}"
+        if program.format.bits == 32 and len(program.outputs) == 1 and _has_avx512(context):
+            write = functools.partial(variants.write, program=program)
+            function = _linked(context, builder, name, variants.signature(program), write)
+            result = builder.bitcast(builder.call(function, doubles), llvm.FLOATS[32])
+            return cgutils.pack_array(builder, [result])
         write = functools.partial(llvm.write_element, program=program)
         element = _linked(context, builder, name, llvm.element_signature(program), write)
         return builder.call(element, doubles)
