@@ -39,11 +39,18 @@ class StageError(NamedTuple):
 Lemma = Callable[[Program, Interval], tuple[arb, arb]]
 
 
+def cells_over(grid: Sequence[arb], argument: Interval, name: str) -> range:
+    """The cells of a grid that together hold the argument of the stage `name`."""
+    require(argument.inside(grid[0], grid[-1]), f"{name} is out of range")
+    last = max(bisect.bisect_left(grid, argument.upper) - 1, 0)
+    return range(min(bisect.bisect_right(grid, argument.lower) - 1, last), last + 1)
+
+
 class Table:
     """A lemma on each cell of a grid, proved when first needed."""
 
-    def __init__(self, lemma: Lemma, grid: Sequence[float], unit: str) -> None:
-        self.grid, self.unit = grid, unit
+    def __init__(self, lemma: Lemma, grid: Sequence[float]) -> None:
+        self.grid = grid
         self._ends = [arb(x) for x in grid]
 
         @functools.lru_cache(maxsize=1 << 14)
@@ -52,18 +59,15 @@ class Table:
             return StageError(*map(float_above, lemma(stage, cell)))
 
         @functools.lru_cache(maxsize=1 << 14)
-        def on_cells(stage: Program, first: int, last: int) -> StageError:
-            errors = (on_cell(stage, index) for index in range(first, last + 1))
+        def on_cells(stage: Program, cells: range) -> StageError:
+            errors = (on_cell(stage, index) for index in cells)
             return max(errors, key=lambda error: error.total.upper())
 
         self._on_cells = on_cells
 
     def worst(self, stage: Program, argument: Interval | None = None) -> StageError:
         argument = argument or Interval(self._ends[0], self._ends[-1])
-        require(argument.inside(self._ends[0], self._ends[-1]), f"{stage.name} is out of range")
-        last = max(bisect.bisect_left(self._ends, argument.upper) - 1, 0)
-        first = min(bisect.bisect_right(self._ends, argument.lower) - 1, last)
-        return self._on_cells(stage, first, last)
+        return self._on_cells(stage, cells_over(self._ends, argument, stage.name))
 
 
 def _on_every_path(attempt: Callable[[Execution], arb]) -> arb:
@@ -189,13 +193,14 @@ def _tail_grid() -> list[float]:
 
 LOG_EXCESS = 1 / 64
 EXP_REMAINDER = 0.3466
-TAIL = Table(_tail_excess, _tail_grid(), "g1")
-TAIL_DOMAIN = Interval.of(TAIL.grid[0], TAIL.grid[-1])
-TAIL_FIT = Table(lambda stage, a: (arb(0), fits.tail_error(stage.format, a)), TAIL.grid, "g1")
+TAIL = Table(_tail_excess, _tail_grid())  # in units of g1
+TAIL_FIT = Table(
+    lambda stage, a: (arb(0), fits.tail_error(stage.format, a)), TAIL.grid
+)  # in units of g1
 TAIL_SLOPE = Table(
-    lambda stage, a: (arb(0), fits.tail_slope_error(stage.format, a)), TAIL.grid, "g1"
-)
-EXPM1_SMALL = Table(_expm1_small, _symmetric(EXPM1_RANGE, 48), "|r|")
-EXPM1_AGAINST_EXP = Table(_expm1_against_exp, EXPM1_SMALL.grid, "exp(r)")
-LOG_NEAR_ONE = Table(_log_near_one, _symmetric(ATANH_RANGE, 32), "1")
-LOG1P_SMALL = Table(_log1p_small, _symmetric(LOG1P_RANGE, 32), "|x|")
+    lambda stage, a: (arb(0), fits.tail_slope_error(stage.format, a)), TAIL.grid
+)  # in units of g1
+EXPM1_SMALL = Table(_expm1_small, _symmetric(EXPM1_RANGE, 48))  # in units of |r|
+EXPM1_AGAINST_EXP = Table(_expm1_against_exp, EXPM1_SMALL.grid)  # in units of exp(r)
+LOG_NEAR_ONE = Table(_log_near_one, _symmetric(ATANH_RANGE, 32))  # absolute
+LOG1P_SMALL = Table(_log1p_small, _symmetric(LOG1P_RANGE, 32))  # in units of |x|

@@ -4,7 +4,6 @@ Their source is run twice: exactly, to show that it is the right rational functi
 fit, and with a running bound of its rounding errors. proofs/stage-contracts.md has the argument.
 """
 
-import bisect
 import functools
 import itertools
 from collections.abc import Sequence
@@ -202,12 +201,6 @@ def _on_cell(stage: Program, i: int, j: int) -> arb:
     return ((1 + _rounding_error(stage, x, y, 2)) * (1 + _fit_error(stage, x, y)) - 1).upper()
 
 
-def _cells(a: Interval) -> range:
-    require(a.inside(GRID[0], GRID[-1]), "a slope is out of range")
-    last = max(bisect.bisect_left(GRID, a.upper) - 1, 0)
-    return range(min(bisect.bisect_right(GRID, a.lower) - 1, last), last + 1)
-
-
 @functools.lru_cache(maxsize=1 << 14)
 def _on_cells(stage: Program, cells: Sequence[range]) -> arb:
     return max(_on_cell(stage, i, j) for i, j in itertools.product(*cells))
@@ -216,4 +209,4 @@ def _on_cells(stage: Program, cells: Sequence[range]) -> arb:
 def relative_error(stage: Program, x: Interval, y: Interval) -> arb:
     """For x and y in these ranges, and in order. The stage of one variable has x = 0."""
     require(_is_the_right_function(stage), f"{stage.name} is not the slope of the Mills ratio")
-    return _on_cells(stage, (_cells(x), _cells(y)))
+    return _on_cells(stage, tuple(lemmas.cells_over(GRID, a, stage.name) for a in (x, y)))
