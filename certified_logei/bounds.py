@@ -58,6 +58,9 @@ def format_bits(dtype: np.dtype[Any]) -> int:
 def error_bound(function: str, dtype: DTypeLike = np.float64, output: str | None = None) -> float:
     """The proved bound on a function's error over all finite inputs, in ulp of its own scale.
 
+    For `ei_lognormal`, `log_constrained_ei` and `log_nei` it is composed from proved parts, by the
+    written argument in proofs/composites.md.
+
     Parameters
     ----------
     function : str
