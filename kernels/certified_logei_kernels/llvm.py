@@ -26,7 +26,7 @@ class Emitter:
     def wide(self, element: ir.Type) -> ir.Type:
         return ir.VectorType(element, self.lanes) if self.lanes else element
 
-    def _literal(self, element: ir.Type, value: float) -> Value:
+    def literal(self, element: ir.Type, value: float) -> Value:
         scalar = ir.Constant(element, value)
         return ir.Constant(self.wide(element), [scalar] * self.lanes) if self.lanes else scalar
 
@@ -43,7 +43,7 @@ class Emitter:
         return self.builder.bitcast(bits, self.wide(DOUBLE))
 
     def constant(self, value: float) -> Value:
-        return self._literal(DOUBLE, value)
+        return self.literal(DOUBLE, value)
 
     def fma(self, a: Value, b: Value, c: Value) -> Value:
         return self._intrinsic("fma", a, b, c)
@@ -58,7 +58,7 @@ class Emitter:
         return self.builder.fcmp_ordered("<=", a, b)
 
     def not_(self, condition: Value) -> Value:
-        return self.builder.xor(condition, self._literal(BIT, 1))
+        return self.builder.xor(condition, self.literal(BIT, 1))
 
     def narrow(self, x: Value) -> Value:
         return self.builder.fptrunc(x, self.wide(FLOATS[32]))
@@ -69,15 +69,15 @@ class Emitter:
     def power_of_two(self, k: Value) -> Value:
         # Adding 2**52 leaves the biased exponent in the low bits.
         biased = self._bits(self.add(k, self.constant(2.0**52 + 1023)))
-        return self._from_bits(self.builder.shl(biased, self._literal(INT64, 52)))
+        return self._from_bits(self.builder.shl(biased, self.literal(INT64, 52)))
 
     def align(self, x: Value, target: Value) -> tuple[Value, Value]:
         # The difference of two bit patterns is a piecewise linear log2 of the ratio: round it.
-        b, fifty_two = self.builder, self._literal(INT64, 52)
+        b, fifty_two = self.builder, self.literal(INT64, 52)
         distance = b.sub(self._bits(x), self._bits(target))
-        biased = b.lshr(b.add(distance, self._literal(INT64, 2**51 - 2**63)), fifty_two)
-        step = b.xor(b.shl(biased, fifty_two), self._literal(INT64, -(2**63)))
-        k = self._from_bits(b.or_(biased, self._literal(INT64, TWO_52_BITS)))
+        biased = b.lshr(b.add(distance, self.literal(INT64, 2**51 - 2**63)), fifty_two)
+        step = b.xor(b.shl(biased, fifty_two), self.literal(INT64, -(2**63)))
+        k = self._from_bits(b.or_(biased, self.literal(INT64, TWO_52_BITS)))
         aligned = self._from_bits(b.sub(self._bits(x), step))
         return aligned, self.add(k, self.constant(-(2.0**52 + 2048)))
 

@@ -3,16 +3,18 @@
 One vector body serves every layout and the last partial vector, so all give the same bits.
 """
 
+import functools
 from collections.abc import Sequence
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from certified_logei_kernels.graph import Node, Program, inlined, perform
+from certified_logei_kernels.block import BLOCK, BlockWriter, new_buffer
+from certified_logei_kernels.graph import Program
 from certified_logei_kernels.llvm import BIT, BYTES, FLOATS, INT64, Emitter, Value
-from certified_logei_kernels.schedule import passes
+from certified_logei_kernels.simplify import USUAL, simplified
 
-BLOCK = 256  # elements; what the passes hand on stays in the first-level cache
+WORTH_A_VERSION = 0.92  # of the operations; a smaller saving does not repay its check
 
 
 def signature(program: Program) -> ir.FunctionType:
@@ -25,18 +27,6 @@ def _smaller(builder: ir.IRBuilder, a: Value, b: Value) -> Value:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 
 
-def _buffer(builder: ir.IRBuilder, element: ir.Type) -> Value:
-    with builder.goto_entry_block():
-        buffer = builder.alloca(element, BLOCK)
-        buffer.align = 64
-    return buffer
-
-
-def _vector_at(machine: Emitter, data: Value, index: Value) -> Value:
-    address = machine.builder.gep(data, [index])
-    return machine.builder.bitcast(address, machine.wide(data.type.pointee).as_pointer())
-
-
 class _Operand:
     """One array's part of a block: in place if contiguous and whole vectors, else in a buffer."""
 
@@ -44,7 +34,8 @@ class _Operand:
         self, builder: ir.IRBuilder, base: Value, stride: Value, bits: int, ragged: Value
     ) -> None:
         self.builder, self.base, self.stride = builder, base, stride
-        self.buffer = _buffer(builder, FLOATS[bits])
+        self.buffer = new_buffer(builder, FLOATS[bits])
+        self.repeats = builder.icmp_signed("==", stride, INT64(0))
         self.copied = builder.or_(ragged, builder.icmp_signed("!=", stride, INT64(bits // 8)))
         self.data = builder.select(self.copied, self.buffer, self._element(INT64(0)))
 
@@ -55,8 +46,7 @@ class _Operand:
     def gather(self, live: Value, padded: Value, is_first: Value) -> None:
         b = self.builder
         # A repeated element fills the buffer once, in the first block, which is the longest.
-        repeats = b.icmp_signed("==", self.stride, INT64(0))
-        with b.if_then(b.and_(self.copied, b.or_(is_first, b.not_(repeats)))):
+        with b.if_then(b.and_(self.copied, b.or_(is_first, b.not_(self.repeats)))):
             with cgutils.for_range(b, live) as loop:
                 b.store(
                     b.load(self._element(loop.index), align=1), b.gep(self.buffer, [loop.index])
@@ -75,8 +65,7 @@ def write(function: ir.Function, program: Program, input_bits: Sequence[int], la
     b = ir.IRBuilder(function.append_basic_block())
     count, *arrays = function.args
     widths = [*input_bits, *[program.format.bits] * len(program.outputs)]
-    machine = Emitter(b, lanes)
-    nans = cgutils.alloca_once_value(b, ir.Constant(machine.wide(BIT), None))
+    has_nan = cgutils.alloca_once_value(b, BIT(0))
     with cgutils.for_range_slice(b, INT64(0), count, INT64(BLOCK)) as (start, _):
         live = _smaller(b, b.sub(count, start), INT64(BLOCK))
         padded = b.and_(b.add(live, INT64(lanes - 1)), INT64(-lanes))
@@ -88,51 +77,33 @@ def write(function: ir.Function, program: Program, input_bits: Sequence[int], la
         inputs, outputs = operands[: len(input_bits)], operands[len(input_bits) :]
         for operand in inputs:
             operand.gather(live, padded, b.icmp_signed("==", start, INT64(0)))
-        data = [operand.data for operand in operands]
-        _write_passes(machine, inlined(program), data, padded, nans)
+        _write_block(BlockWriter(Emitter(b, lanes), padded), program, operands, has_nan)
         for operand in outputs:
             operand.scatter(live)
-    flags = b.bitcast(b.load(nans), ir.IntType(lanes))
-    b.ret(b.icmp_unsigned("!=", flags, flags.type(0)))
+    b.ret(b.load(has_nan))
 
 
-def _write_passes(
-    machine: Emitter, program: Program, data: Sequence[Value], count: Value, nans: Value
+def _write_block(
+    block: BlockWriter, program: Program, operands: Sequence[_Operand], has_nan: Value
 ) -> None:
-    """Results are written in the last pass, after every read, so they may replace an input."""
-    b = machine.builder
-    stored: dict[Node, Value] = dict(zip(program.inputs, data, strict=False))
-    groups = passes(program)
-    for number, group in enumerate(groups, start=1):
-        wanted = {arg for later in groups[number:] for node in later for arg in node.args}
-        with cgutils.for_range_slice(b, INT64(0), count, INT64(machine.lanes)) as (index, _):
-            values: dict[Node, Value] = {}
-            last = program.outputs if number == len(groups) else ()
-            for node in [arg for step in group for arg in step.args] + list(last):
-                if node.op == "constant":
-                    values[node] = machine.constant(node.detail)
-                elif node in stored and node not in values:
-                    values[node] = _load(machine, stored[node], index)
-            for node in group:
-                values[node] = perform(node, machine, [values[arg] for arg in node.args])
-                if not last and (node in wanted or node in program.outputs):
-                    stored[node] = _store(machine, values[node], index)
-            for node, output in zip(last, data[len(program.inputs) :], strict=False):
-                result = values[node]
-                if result.type.element != output.type.pointee:
-                    result = machine.narrow(result)
-                b.store(result, _vector_at(machine, output, index), align=1)
-            if last:
-                is_nan = b.fcmp_unordered("uno", values[last[0]], values[last[0]])
-                b.store(b.or_(b.load(nans), is_nan), nans)
+    """The shorter program if every input of the block is usual, and else the whole one."""
+    b = block.builder
 
+    def run(version: Program) -> None:
+        found = block.write(version, [operand.data for operand in operands])
+        b.store(b.or_(b.load(has_nan), found), has_nan)
 
-def _store(machine: Emitter, value: Value, index: Value) -> Value:
-    buffer = _buffer(machine.builder, value.type.element)
-    machine.builder.store(value, _vector_at(machine, buffer, index), align=1)
-    return buffer
-
-
-def _load(machine: Emitter, buffer: Value, index: Value) -> Value:
-    value = machine.builder.load(_vector_at(machine, buffer, index), align=1)
-    return value if value.type.element == BIT else machine.widen(value)
+    whole, shorter = simplified(program, {}), simplified(program, USUAL)
+    if len(shorter.nodes) > WORTH_A_VERSION * len(whole.nodes):
+        return run(whole)
+    unusual = [
+        block.leaves(operand.data, USUAL[node.detail], operand.repeats)
+        for node, operand in zip(program.inputs, operands, strict=False)
+        if node.detail in USUAL
+    ]
+    with b.if_else(functools.reduce(b.or_, unusual)) as (some_unusual, all_usual):
+        with some_unusual:
+            run(whole)
+        with all_usual:
+            run(shorter)
+    return None

@@ -1,0 +1,94 @@
+"""A program without the work that given ranges of its inputs make needless.
+
+Within those ranges it gives the same bits. Most of what goes is guards against overflow.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from certified_logei_kernels.graph import Node, Program, Real, inlined
+from certified_logei_kernels.ranges import ANYTHING, Range, range_of, verdict
+
+_LOCATION = Range(-(2.0**33), 2.0**33)
+# Inputs by name. These keep |z| + std under the tail's cap.
+USUAL = {
+    "mean": _LOCATION,
+    "best": _LOCATION,
+    "log_best": Range(-(2.0**14), 2.0**14),
+    "std": Range(2.0**-34, 2.0**34),
+    "z": Range(-(2.0**68), 2.0**68),
+}
+
+
+def _is(node: Node, value: float) -> bool:
+    return node.op == "constant" and repr(node.detail) == repr(value)
+
+
+def _may_be_minus_zero(node: Node) -> bool:
+    if node.op == "constant":
+        return _is(node, -0.0)
+    if node.op == "add":
+        return all(map(_may_be_minus_zero, node.args))
+    return not (node.op == "item" and node.detail == 1)  # align's exponent
+
+
+class _Simplifier:
+    """Builds nodes, each only once. A settled condition is a bool."""
+
+    def __init__(self, known: dict[Node, Range]) -> None:
+        self.known = known
+        self.made: dict[tuple[Any, ...], Node] = {}
+
+    def constant(self, value: float) -> Node:
+        return self.node(Real, "constant", [], value)
+
+    def node(self, kind: type[Node], op: str, args: list[Any], detail: Any = None) -> Any:
+        if (simpler := self._identity(op, args)) is not None:
+            return simpler
+        key = (op, repr(detail), *args)
+        if key not in self.made:
+            made = self.made[key] = kind(op, *args, detail=detail)
+            lower, upper, may_be_nan = self.known[made] = range_of(made, self.known)
+            if args and lower == upper != 0 and not may_be_nan:  # a zero has two signs
+                self.made[key] = self.constant(lower)
+        return self.made[key]
+
+    def _identity(self, op: str, args: list[Any]) -> Any:
+        """Something simpler with the same bits, or None."""
+        match op, *args:
+            case "less" | "less_equal", a, b:
+                return verdict(op, self.known[a], self.known[b])
+            case "not", bool(a):
+                return not a
+            case ("and" | "or", bool(a), b) | ("and" | "or", b, bool(a)):
+                return b if a == (op == "and") else a
+            case "select", condition, a, b if isinstance(condition, bool) or a is b:
+                return b if condition is False else a
+            case "neg", a if a.op == "constant":
+                return self.constant(-a.detail)
+            case "abs", a if self.known[a].lower > 0 and not self.known[a].may_be_nan:
+                return a
+            case "add", a, b if a.op == b.op == "constant" and math.isfinite(a.detail):
+                return self.constant(a.detail + b.detail)
+            case "add" | "mul", a, b:
+                for x, y in ((a, b), (b, a)):
+                    if _is(y, 1.0 if op == "mul" else -0.0):
+                        return x
+                    if op == "add" and _is(y, 0.0) and not _may_be_minus_zero(x):
+                        return x
+            case "div", a, b if _is(b, 1.0):
+                return a
+        return None
+
+
+def simplified(program: Program, ranges: Mapping[str, Range]) -> Program:
+    """`program`, inlined, for inputs within the ranges that `ranges` gives by name."""
+    program = inlined(program)
+    simplifier = _Simplifier({x: ranges.get(x.detail, ANYTHING) for x in program.inputs})
+    new: dict[Node, Any] = {x: x for x in program.inputs}
+    for node in program.nodes[len(program.inputs) :]:
+        args = [new[arg] for arg in node.args]
+        new[node] = simplifier.node(type(node), node.op, args, node.detail)
+    outputs = tuple(new[node] for node in program.outputs)
+    return Program(program.name, program.format, program.inputs, outputs)
