@@ -173,6 +173,13 @@ def test_an_edit_is_never_served_from_the_cache(package):
     assert value != right and not cached
 
 
+def test_a_warm_call_loads_no_more_of_numba_than_it_needs():
+    script = "import sys, certified_logei as cl; cl.log_ei([0.0], 1.0, 0.0); print(*sys.modules)"
+    for _ in range(2):
+        modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "numba" in modules and "scipy.linalg" not in modules
+
+
 def test_no_writable_cache_directory(package):
     # A file in a directory's place stops root too, which permissions would not.
     blocked = package / "__pycache__"

@@ -79,12 +79,12 @@ def log_near_one(run: Execution, stage: Program, n: Value, d: Value) -> tuple[Va
     require(values.lower > 0, "a logarithm's argument may be negative")
     t = Interval.of(*((x - 1) / (x + 1) for x in values))
     error = lemmas.LOG_NEAR_ONE.worst(stage, t).total
-    half_log = (algebra.log(ratio) + algebra.noise(error, "log")) * 0.5
-    # With w = 1 / (1 + e) as an atom, t + t e cancels to the logarithm.
+    log = algebra.log(ratio) + algebra.noise(error, "log")
+    # With w = 1 / (2 + e) as an atom, 2 t + t e cancels to the logarithm.
     excess = Interval.of(-lemmas.LOG_EXCESS, lemmas.LOG_EXCESS)
-    w = algebra.atom((Interval.of(1) + excess) ** -1)
-    lead = half_log * w
-    return Value(lead, lead.range()), Value(algebra.inverse(w) - 1, excess)
+    w = algebra.atom((Interval.of(2) + excess) ** -1)
+    lead = log * w
+    return Value(lead, lead.range()), Value(algebra.inverse(w) - 2, excess)
 
 
 def _slope(run: Execution, stage: Program, x: Value, y: Value) -> tuple[Value, ...]:

@@ -140,7 +140,7 @@ def _log_near_one(stage: Program, cell: Interval) -> tuple[arb, arb]:
         t, middle = run.algebra.atom(cell), run.algebra.atom(Interval(*LOG_OPERANDS))
         lead, excess = _finite_results(run, stage, middle * (1 + t), middle * (1 - t))
         require(excess.range().inside(-LOG_EXCESS, LOG_EXCESS), "the series' tail is too large")
-        return 2 * _size(lead + lead * excess - _atanh(stage, t))
+        return _size(2 * lead + lead * excess - 2 * _atanh(stage, t))
 
     return _on_every_path(attempt), 2 * cell.greatest * fits.atanh_error(stage.format, cell)
 
@@ -191,7 +191,7 @@ def _tail_grid() -> list[float]:
     return [0.0, *(2.0**e for e in exponents), 2.0**80]
 
 
-LOG_EXCESS = 1 / 64
+LOG_EXCESS = 1 / 32
 EXP_REMAINDER = 0.3466
 TAIL = Table(_tail_excess, _tail_grid())  # in units of g1
 TAIL_FIT = Table(

@@ -44,6 +44,8 @@ def nearest_integer(run: Execution, stage: Program, a: Value, b: Value) -> tuple
     require_finite(a, b)
     product = a.range * b.range
     require(product.greatest <= power(50), "a number is too large to round to an integer")
+    if product.greatest < 0.5:
+        return (run.constant(0.0),)
     half = Interval.of(-0.5, 0.5)
     return (Value(a.form * b.form + run.algebra.atom(half), product + half, 0),)
 

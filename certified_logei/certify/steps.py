@@ -86,8 +86,9 @@ def _exp(bits: int, sign: int, run: Execution, a: Form | None = None) -> Problem
     return Problem([run.given(x)], [Exact([run.algebra.exp(x)], floor, relative=True)])
 
 
-def _exp_of_infinity(x: float, run: Execution) -> Problem:
-    exact = Exact(x) if x > 0 else Exact([run.algebra.constant(0)], 2.0**-1022, relative=True)
+def _exp_of_infinity(bits: int, x: float, run: Execution) -> Problem:
+    floor = 2.0 ** PRECISIONS[bits][1]
+    exact = Exact(x) if x > 0 else Exact([run.algebra.constant(0)], floor, relative=True)
     return Problem([run.constant(x)], [exact])
 
 
@@ -95,7 +96,7 @@ def exp_regions(fmt: Format) -> list[Region]:
     boxes = [{"a": ends} for ends in ((float(FINEST), 10.0), (10.0, 1024.0))]
     problems = [(box, partial(_exp, fmt.bits, sign)) for box in boxes for sign in (1, -1)]
     problems += [({}, partial(_exp, fmt.bits, 0))]
-    problems += [({}, partial(_exp_of_infinity, x)) for x in (math.inf, -math.inf)]
+    problems += [({}, partial(_exp_of_infinity, fmt.bits, x)) for x in (math.inf, -math.inf)]
     return [Region("all inputs", box, problem) for box, problem in problems]
 
 

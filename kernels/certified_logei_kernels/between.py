@@ -1,28 +1,23 @@
-"""The log probability of an interval, and its gradient. See proofs/interval-kernel.md."""
+"""The log probability of an interval. See proofs/interval-kernel.md."""
 
 import math
 from typing import NamedTuple
 
-from certified_logei_kernels.density import density, log_with_density
+from certified_logei_kernels.density import log_with_density
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Condition, Real
 from certified_logei_kernels.log import log1p_small
 from certified_logei_kernels.mills import PEAK_DENSITY, Decay, decay, mills_slope_from_zero
 from certified_logei_kernels.primitives import (
-    ONE,
-    ZERO,
     Pair,
     fma,
     minimum,
     nan_unless,
     pair_product,
-    scale,
     select,
 )
-from certified_logei_kernels.scaled import Scaled, select_scaled
 from certified_logei_kernels.standardise import Standard, are_valid, distance_pair, standardise
 from certified_logei_kernels.tail import TAIL_CAP, TAIL_RANGE, mills_slope, tail
-from certified_logei_kernels.wide import add, distance, widen
 
 NARROW = 70  # an interval under 2**-NARROW deviations has width times density as its probability
 LIKELY = 0.32  # a smaller chance to miss is within the range of log1p_small
@@ -30,7 +25,7 @@ PROBABLE = 0.7  # below this chance to miss, its complement is the more accurate
 GROW, SHRINK = 60, 8  # keep a narrow interval's width, and std, well inside the normal numbers
 
 
-class _Parts(NamedTuple):
+class Parts(NamedTuple):
     """`first` runs from an end to the mean. `second` runs to the upper end, from the mean if that
     is inside and else from the lower end.
     """
@@ -41,7 +36,8 @@ class _Parts(NamedTuple):
     second: Standard
     near: Real  # |first.z|, capped
     step: Real  # second.z, capped
-    across: Decay  # of the density along `second`, away from the mean
+    back: Decay  # of the density along `first`, from the mean
+    across: Decay  # and along `second`, away from the mean
     # Their quotient is the probability inside, and that over phi(first.z) outside.
     numerator: Real
     denominator: Real
@@ -55,7 +51,7 @@ def _half_product(fmt: Format, a: Real, b: Real, low: Real) -> Pair:
     return Pair(product.high, fma(a, low, product.low))
 
 
-def _parts(fmt: Format, mean: Real, std: Real, lower: Real, upper: Real) -> _Parts:
+def parts(fmt: Format, mean: Real, std: Real, lower: Real, upper: Real) -> Parts:
     inside = (lower <= mean) & (mean <= upper)
     stretches = (
         (mean, std, select(mean > upper, upper, lower)),
@@ -92,80 +88,29 @@ def _parts(fmt: Format, mean: Real, std: Real, lower: Real, upper: Real) -> _Par
         select(narrow, -(GROW + SHRINK), 0.0),
         to_mean,
         inside & ~narrow,
-        ZERO,
     )
     value = select(inside & (miss < LIKELY), log1p_small(fmt, -miss), general)
     # A single point has no mass, unless all the mass is there.
     value = select((lower < upper) | (inside & (std <= 0.0)), value, -math.inf)
     valid = are_valid(mean, std) & (lower <= upper)
-    return _Parts(
-        inside, narrow, first, second, near, step, across, numerator, denominator, value, valid
+    return Parts(
+        inside,
+        narrow,
+        first,
+        second,
+        near,
+        step,
+        back,
+        across,
+        numerator,
+        denominator,
+        value,
+        valid,
     )
 
 
 def log_prob_between(
     fmt: Format, mean: Real, std: Real, lower: Real, upper: Real
 ) -> tuple[Real, ...]:
-    p = _parts(fmt, mean, std, lower, upper)
+    p = parts(fmt, mean, std, lower, upper)
     return nan_unless(p.valid, p.value)
-
-
-def _sign(positive: Condition) -> Scaled:
-    return Scaled(select(positive, 1.0, -1.0))
-
-
-def _inside_moments(fmt: Format, p: _Parts, std: Scaled) -> tuple[Scaled, Scaled]:
-    a, b = p.first.z, p.second.z
-    finite = (p.near < TAIL_CAP) & (p.step < TAIL_CAP)
-    offset = (p.step - p.near) + select(finite, b.low - a.low, 0.0)
-    phi_a, phi_b = density(fmt, a), density(fmt, b)
-    lost = decay(fmt, Pair(0.5 * abs(offset) * (p.near + p.step))).lost
-    drop = select_scaled(offset < 0.0, phi_b * Scaled(-lost), phi_a * Scaled(lost))
-    moments = [
-        select_scaled(capped < TAIL_CAP, phi * distance(end, std), phi)
-        for end, capped, phi in ((p.first, p.near, phi_a), (p.second, p.step, phi_b))
-    ]
-    return drop / Scaled(p.numerator), add(fmt, *moments) / Scaled(-p.numerator)
-
-
-def _outside_moments(fmt: Format, p: _Parts, std: Scaled) -> tuple[Scaled, Scaled]:
-    inverse = p.denominator / p.numerator
-    size = Scaled(p.across.lost * inverse)
-    fall = widen(p.step * p.across.left) * Scaled(-inverse)
-    return size * _sign(~p.first.improves), add(fmt, distance(p.first, std) * size, fall)
-
-
-def _point_moments(fmt: Format, p: _Parts, std: Scaled, width: Real) -> tuple[Scaled, Scaled]:
-    """Where the mass is in effect at one point: a narrow interval's centre, or a remote end."""
-    half = scale(fmt, select(p.narrow, width, 0.0), -p.first.exponent - 1.0)
-    gap = select(p.first.improves & ~p.inside, -half, half) - p.first.gap.high
-    z = distance(p.first._replace(gap=Pair(gap)), std)
-    return z * _sign(gap >= 0.0), add(fmt, z * z, Scaled(-ONE))
-
-
-def log_prob_between_grad(
-    fmt: Format, mean: Real, std: Real, lower: Real, upper: Real
-) -> tuple[Real, ...]:
-    """The derivatives are E[Z] / std and E[Z**2 - 1] / std, given that Z is in the interval."""
-    p = _parts(fmt, mean, std, lower, upper)
-    wide_std = widen(std)
-    at_point = p.narrow | (~p.inside & ~(p.near < TAIL_CAP))
-    d_mean, d_std = (
-        (
-            select_scaled(at_point, point, select_scaled(p.inside, within, beyond)) / wide_std
-        ).rounded(fmt)
-        for point, within, beyond in zip(
-            _point_moments(fmt, p, wide_std, upper - lower),
-            _inside_moments(fmt, p, wide_std),
-            _outside_moments(fmt, p, wide_std),
-            strict=True,
-        )
-    )
-    # The limits for a point mass, which also hold for an interval at infinity.
-    rises, falls = mean <= lower, mean >= upper
-    limit_mean = select(rises, select(falls, 0.0, math.inf), select(falls, -math.inf, 0.0))
-    limit_std = select(p.inside, select(rises & falls, -math.inf, 0.0), math.inf)
-    regular = (std > 0.0) & (lower < math.inf) & (upper > -math.inf)
-    return nan_unless(
-        p.valid, p.value, select(regular, d_mean, limit_mean), select(regular, d_std, limit_std)
-    )

@@ -62,7 +62,8 @@ class BlockWriter:
         assert all(abs(math.frexp(end)[0]) == 0.5 for end in limits[:2])
         with self._vectors(b.select(repeats, INT64(1), self.count)) as (index, _):
             x = self._load(data, index)
-            self._raise(flags, b.or_(b.fcmp_unordered("<", x, lower), b.fcmp_ordered(">", x, upper)))
+            below, above = b.fcmp_unordered("<", x, lower), b.fcmp_ordered(">", x, upper)
+            self._raise(flags, b.or_(below, above))
         return self._any(flags)
 
     def write(self, program: Program, data: Sequence[Value]) -> Value:

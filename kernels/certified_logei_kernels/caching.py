@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 
 @functools.cache
@@ -19,6 +21,28 @@ def source_digest() -> str:
     return digest.hexdigest()
 
 
+class _LoadingContext:
+    """Numba's target context, for loading machine code only.
+
+    A full refresh imports every implementation that Numba has, and SciPy, which takes longer than
+    the rest of a first call. A compilation still does that by itself.
+    """
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def refresh(self) -> None:
+        rtsys.initialize(self._context)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        return super().load_overload(sig, _LoadingContext(target_context))
+
+
 def cached_jit(function: Callable[..., Any], key: object = None, *, nogil: bool = True) -> Any:
     """`numba.njit`, cached on disk where a directory is writable.
 
@@ -28,6 +52,6 @@ def cached_jit(function: Callable[..., Any], key: object = None, *, nogil: bool 
     name = hashlib.sha256(repr((source_digest(), key)).encode()).hexdigest()[:24]
     function.__qualname__ = f"{function.__name__}_{name}"
     dispatcher = numba.njit(function, nogil=nogil, fastmath=False, error_model="numpy")
-    with contextlib.suppress(RuntimeError):
-        dispatcher.enable_caching()
+    with contextlib.suppress(RuntimeError):  # no directory is writable
+        dispatcher._cache = _Cache(function)
     return dispatcher

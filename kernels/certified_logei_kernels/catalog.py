@@ -7,6 +7,7 @@ from typing import Any
 
 from certified_logei_kernels import (
     between,
+    between_grad,
     ei,
     log_ei,
     log_pi,
@@ -31,7 +32,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
         log_pi.log_pi,
         log_pi.log_pi_grad,
         between.log_prob_between,
-        between.log_prob_between_grad,
+        between_grad.log_prob_between_grad,
         lognormal.log_ei_lognormal,
         lognormal_grad.log_ei_lognormal_grad,
         lognormal.ei_lognormal,

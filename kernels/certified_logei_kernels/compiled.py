@@ -26,12 +26,7 @@ def register(program: Program) -> str:
 
 
 def _has_avx512(context: Any) -> bool:
-    return "+avx512f" in context.codegen().magic_tuple()[2]
-
-
-def _lanes(context: Any) -> int:
-    # Several registers at a time hide the latency of the long dependency chains.
-    return 32 if _has_avx512(context) else 8
+    return "+avx512dq" in context.codegen().magic_tuple()[2]
 
 
 def _linked(
@@ -96,8 +91,8 @@ def _evaluate_arrays(typing_context: Any, key: Any, operands: Any) -> Any:
             stride = builder.select(single, llvm.INT64(0), builder.extract_value(array.strides, 0))
             flat += [builder.bitcast(array.data, llvm.BYTES), stride]
         name = "_".join([program.name, program.digest[:16], *map(str, bits)])
-        lanes = _lanes(context)
-        write = functools.partial(loop.write, program=program, input_bits=bits, lanes=lanes)
+        avx512 = _has_avx512(context)
+        write = functools.partial(loop.write, program=program, input_bits=bits, avx512=avx512)
         function = _linked(context, builder, name, loop.signature(program), write)
         return builder.call(function, [array.nitems, *flat])
 

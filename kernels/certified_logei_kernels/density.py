@@ -8,6 +8,7 @@ from certified_logei_kernels.graph import Condition, Real, real
 from certified_logei_kernels.log import log_plus
 from certified_logei_kernels.primitives import (
     ONE,
+    ZERO,
     Pair,
     fma,
     maximum,
@@ -27,15 +28,15 @@ VANISHED = Scaled(ONE, real(-8192))
 
 
 def log_density_term(fmt: Format, z: Pair) -> Pair:
-    """(log(phi(z)) + fmt.log_root_two_pi[0]) / fmt.headroom.
+    """log(phi(z)) + fmt.log_root_two_pi[0], for |z| <= TAIL_CAP.
 
-    In float32 it stops at |z| = TAIL_CAP, where it is already beyond that format's range.
+    In float32 it stops at that cap, where it is already beyond the format's range.
     """
     if not fmt.compensated:
         a = minimum(abs(z.high), TAIL_CAP)
         return Pair(fma(-0.5 * a, a, -fmt.log_root_two_pi[1]))
-    square = pair_product(fmt, -0.25 * z.high, z.high)
-    return Pair(square.high, fma(-0.5 * z.high, z.low, square.low - fmt.log_root_two_pi[1] / 2))
+    square = pair_product(fmt, -0.5 * z.high, z.high)
+    return Pair(square.high, fma(-z.high, z.low, square.low - fmt.log_root_two_pi[1]))
 
 
 def density_parts(fmt: Format, z: Pair) -> tuple[Real, Real]:
@@ -46,7 +47,7 @@ def density_parts(fmt: Format, z: Pair) -> tuple[Real, Real]:
     high, low = log_density_term(fmt, z)
     if not fmt.compensated:
         high = maximum(high, -((DENSITY_VANISHES[fmt.bits] + 1) ** 2) / 2)
-    return exp_pair(fmt, Pair(fmt.headroom * high, fmt.headroom * low), -fmt.log_root_two_pi[0])
+    return exp_pair(fmt, Pair(high, low), -fmt.log_root_two_pi[0])
 
 
 def density(fmt: Format, z: Pair) -> Scaled:
@@ -72,11 +73,11 @@ def log_with_density(
     exponent: Real,
     z: Pair,
     without: Condition,
-    correction: Real,
+    slope: Real = ZERO,
 ) -> Real:
-    """log(numerator / denominator * 2**exponent), plus log(phi(z)) + 2 * correction.
+    """log(numerator / denominator * 2**exponent), plus log(phi(z)) unless `without` holds.
 
-    The second part is left out where `without` holds. `correction` is a float64 low word.
+    `slope` is the derivative of the quotient's log in z, through which z's low word reaches it.
     """
     high, low = log_density_term(fmt, z)
     total = log_plus(
@@ -84,9 +85,12 @@ def log_with_density(
         numerator,
         denominator,
         exponent,
-        select(without, 0.0, -fmt.log_root_two_pi[0] / fmt.headroom),
-        Pair(select(without, 0.0, high), select(without, 0.0, low + correction)),
+        select(without, 0.0, -fmt.log_root_two_pi[0]),
+        Pair(select(without, 0.0, high), select(without, 0.0, fma(slope, z.low, low))),
     )
     if not fmt.compensated:
         return total
-    return select(without | (abs(z.high) < LOG_OVERFLOWS), total, -math.inf)
+    # Far out only the square counts. It is halved, so that only the last step overflows.
+    square = 2.0 * fma(-0.25 * z.high, z.high, -0.5 * z.high * z.low)
+    remote = select(abs(z.high) < LOG_OVERFLOWS, square, -math.inf)
+    return select(without | (abs(z.high) < TAIL_CAP), total, remote)

@@ -5,14 +5,14 @@ from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Real
 from certified_logei_kernels.primitives import ZERO, Pair, nan_unless, select
 from certified_logei_kernels.scaled import Scaled
-from certified_logei_kernels.standardise import standardise, toward_mean
+from certified_logei_kernels.standardise import TINY, standardise, toward_mean
 from certified_logei_kernels.tail import tail
 
 
 def ei_grad(fmt: Format, mean: Real, std: Real, best: Real, *, maximize: bool) -> tuple[Real, ...]:
     """(EI, Phi(z), phi(z)), from EI = max(gap, 0) + std * phi(z) / g2."""
     mean, best = (mean, best) if maximize else (best, mean)
-    x = standardise(fmt, mean, std, best, True)
+    x = standardise(fmt, mean, std, best, True, TINY)
     # With std = 0 a tie is 0 / 0, and its limit is z = 0.
     differs = (mean < best) | (mean > best)
     z = Pair(select(differs, x.z.high, ZERO), select(differs, x.z.low, ZERO))

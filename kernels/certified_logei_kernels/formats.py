@@ -24,8 +24,3 @@ class Format:
     def compensated(self) -> bool:
         """Whether low words are carried. For float32, binary64 arithmetic has bits to spare."""
         return self.bits == 64
-
-    @property
-    def headroom(self) -> float:
-        """Terms of a logarithm are carried divided by this, so only the last step overflows."""
-        return 2.0 if self.compensated else 1.0

@@ -10,14 +10,14 @@ NOTHING = Pair(ZERO)
 
 
 def _atanh_excess(fmt: Format, t: Real) -> Real:
-    """atanh(t) / t - 1 for |t| <= ATANH_RANGE."""
+    """2 atanh(t) / t - 2 for |t| <= ATANH_RANGE."""
     square = t * t
-    return square * polynomial(fmt.atanh, square)
+    return square * polynomial([2 * c for c in fmt.atanh], square)
 
 
 @stage
 def log_near_one(fmt: Format, n: Real, d: Real) -> tuple[Real, Real]:
-    """(t, e) with log(n / d) = 2 t (1 + e), for n / d in [2/3, 3/2]."""
+    """(t, e) with log(n / d) = t (2 + e), for n / d in [2/3, 3/2]."""
     t = (n - d) / (n + d)  # the difference is exact: Sterbenz
     return t, _atanh_excess(fmt, t)
 
@@ -26,7 +26,7 @@ def log_near_one(fmt: Format, n: Real, d: Real) -> tuple[Real, Real]:
 def log1p_small(fmt: Format, x: Real) -> Real:
     """log(1 + x) for |x| <= LOG1P_RANGE, to a small relative error."""
     t = x / (2.0 + x)
-    return 2.0 * fma(t, _atanh_excess(fmt, t), t)
+    return fma(t, _atanh_excess(fmt, t), t + t)
 
 
 def log_plus(
@@ -37,17 +37,17 @@ def log_plus(
     shift: Real = ZERO,
     term: Pair = NOTHING,
 ) -> Real:
-    """log(numerator / denominator * 2**exponent) + fmt.headroom * (shift + term).
+    """log(numerator / denominator * 2**exponent) + shift + term.
 
     In float64 the large parts are summed exactly, so they may cancel; for that, `shift` is at
-    most 1 and a multiple of 2**-39.
+    most 1 and a multiple of 2**-38.
     """
     aligned, k = align(numerator, denominator)
     t, excess = log_near_one(fmt, aligned, denominator)
     k = k + exponent
     if not fmt.compensated:
-        return fma(2.0, fma(t, excess, t), fma(k, fmt.ln2[0], shift + term.high + term.low))
-    coarse = fma(k, fmt.ln2[0] / 2, shift)  # exact: few bits each
+        return fma(t, excess, fma(2.0, t, fma(k, fmt.ln2[0], shift + term.high + term.low)))
+    coarse = fma(k, fmt.ln2[0], shift)  # exact: few bits each
     total = pair_sum(fmt, coarse, term.high, ordered=True)
-    small = fma(k, fmt.ln2[1] / 2, term.low) + total.low
-    return 2.0 * (total.high + (t + fma(t, excess, small)))
+    small = fma(k, fmt.ln2[1], term.low) + total.low
+    return total.high + fma(2.0, t, fma(t, excess, small))

@@ -9,6 +9,7 @@ from certified_logei_kernels.primitives import fma, nan_unless, power_of_two, se
 from certified_logei_kernels.scaled import Scaled, select_scaled, split
 from certified_logei_kernels.standardise import (
     HUGE,
+    TINY,
     Standard,
     already_standard,
     size_of_z,
@@ -46,11 +47,8 @@ def _quotient(fmt: Format, x: Standard) -> _Quotient:
 
 
 def _value(fmt: Format, x: Standard, q: _Quotient) -> Real:
-    # The slope of log h is g1 = a + v. The density takes a's share of z's low word; this is v's.
-    correction = 0.5 * q.tail.excess * x.z.low
-    return log_with_density(
-        fmt, q.numerator, q.denominator, x.exponent, x.z, x.improves, correction
-    )
+    slope = q.tail.excess  # log h has the slope a + v, and the density takes the share of a
+    return log_with_density(fmt, q.numerator, q.denominator, x.exponent, x.z, x.improves, slope)
 
 
 def _with_gradient(fmt: Format, x: Standard) -> tuple[Real, Real, Real]:
@@ -75,14 +73,14 @@ def _with_gradient(fmt: Format, x: Standard) -> tuple[Real, Real, Real]:
 
 
 def log_ei(fmt: Format, mean: Real, std: Real, best: Real, *, maximize: bool) -> tuple[Real, ...]:
-    x = standardise(fmt, mean, std, best, maximize)
+    x = standardise(fmt, mean, std, best, maximize, TINY)
     return nan_unless(x.valid, _value(fmt, x, _quotient(fmt, x)))
 
 
 def log_ei_grad(
     fmt: Format, mean: Real, std: Real, best: Real, *, maximize: bool
 ) -> tuple[Real, ...]:
-    x = standardise(fmt, mean, std, best, maximize)
+    x = standardise(fmt, mean, std, best, maximize, TINY)
     value, d_gap, d_std = _with_gradient(fmt, x)
     return nan_unless(x.valid, value, toward_mean(d_gap, maximize), d_std)
 

@@ -24,7 +24,7 @@ def log_pi_grad(
     miss = phi.rounded(fmt) * (g1 / g2)  # Phi(-|z|)
     numerator = select(x.improves, 1.0 - miss, g1)
     denominator = select(x.improves, 1.0, g2)
-    general = log_with_density(fmt, numerator, denominator, ZERO, x.z, x.improves, ZERO)
+    general = log_with_density(fmt, numerator, denominator, ZERO, x.z, x.improves)
     value = select(x.z.high > LIKELY, log1p_small(fmt, -miss), general)
 
     # d_mean = hazard / std and d_std = -z d_mean, with hazard = phi(z) / Phi(z).

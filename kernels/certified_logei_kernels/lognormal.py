@@ -96,8 +96,8 @@ def log_value(fmt: Format, p: Parts, mean: Real, std: Real, log_best: Real, maxi
     z = p.size_z
     lead = fma(0.25 * std, std, 0.5 * mean) if maximize else 0.5 * log_best
     large = select(p.in_tail, fma(-0.25 * z.high, z.high, 0.5 * log_best), lead)
-    constant = -sum(fmt.log_root_two_pi) / fmt.headroom
-    small = select(p.in_tail, fma(z.high * (-1 / fmt.headroom), z.low, constant), 0.0)
+    constant = -sum(fmt.log_root_two_pi)
+    small = select(p.in_tail, fma(-z.high, z.low, constant), 0.0)
     rest = log_plus(fmt, p.lifted, ONE, real(-LIFT), term=Pair(ZERO, small))
     in_range = ~p.in_tail | (z.high < LOG_OVERFLOWS)
     return select(in_range, fma(2.0, large, rest), -math.inf)

@@ -14,6 +14,8 @@ from certified_logei_kernels.graph import Program
 from certified_logei_kernels.llvm import BIT, BYTES, FLOATS, INT64, Emitter, Value
 from certified_logei_kernels.simplify import USUAL, simplified
 
+# With and without AVX-512. Several registers at a time hide the latency of long dependency chains.
+LANES = {True: 32, False: 8}
 WORTH_A_VERSION = 0.92  # of the operations; a smaller saving does not repay its check
 
 
@@ -60,7 +62,8 @@ class _Operand:
             b.store(b.load(b.gep(self.buffer, [loop.index])), self._element(loop.index), align=1)
 
 
-def write(function: ir.Function, program: Program, input_bits: Sequence[int], lanes: int) -> None:
+def write(function: ir.Function, program: Program, input_bits: Sequence[int], avx512: bool) -> None:
+    lanes = LANES[avx512]
     function.attributes.add("noinline")
     b = ir.IRBuilder(function.append_basic_block())
     count, *arrays = function.args
@@ -77,7 +80,9 @@ def write(function: ir.Function, program: Program, input_bits: Sequence[int], la
         inputs, outputs = operands[: len(input_bits)], operands[len(input_bits) :]
         for operand in inputs:
             operand.gather(live, padded, b.icmp_signed("==", start, INT64(0)))
-        _write_block(BlockWriter(Emitter(b, lanes), padded), program, operands, has_nan)
+        _write_block(
+            BlockWriter(Emitter(b, lanes, avx512=avx512), padded), program, operands, has_nan
+        )
         for operand in outputs:
             operand.scatter(live)
     b.ret(b.load(has_nan))
@@ -93,7 +98,7 @@ def _write_block(
         found = block.write(version, [operand.data for operand in operands])
         b.store(b.or_(b.load(has_nan), found), has_nan)
 
-    whole, shorter = simplified(program, {}), simplified(program, USUAL)
+    whole, shorter = simplified(program), simplified(program, USUAL)
     if len(shorter.nodes) > WORTH_A_VERSION * len(whole.nodes):
         return run(whole)
     unusual = [

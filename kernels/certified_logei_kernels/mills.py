@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from certified_logei_kernels.exp import exp_pair, expm1_small
+from certified_logei_kernels.density import DENSITY_VANISHES, VANISHED
+from certified_logei_kernels.exp import exp_pair, expm1_pair
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Real, stage
 from certified_logei_kernels.primitives import (
@@ -14,11 +15,13 @@ from certified_logei_kernels.primitives import (
     power_of_two,
     select,
 )
+from certified_logei_kernels.scaled import Scaled, select_scaled
 from certified_logei_kernels.tail import TAIL_RANGE, tail
 
 PEAK_DENSITY = 1 / math.sqrt(math.tau)
-SMALL_DECAY = 0.3125  # within the range of expm1_small
+SMALL_DECAY = 0.3125  # within the range of expm1_pair
 FULL_DECAY = 700.0
+LONGEST_DECAY = DENSITY_VANISHES[64] ** 2 / 2
 
 
 class Decay(NamedTuple):
@@ -26,14 +29,18 @@ class Decay(NamedTuple):
 
     left: Real
     lost: Real
+    wide: Scaled  # `left`, for as long as a derivative can bring it back into range
 
 
 def decay(fmt: Format, d: Pair) -> Decay:
     """For d >= 0."""
-    excess, k = exp_pair(fmt, Pair(-minimum(d.high, FULL_DECAY), -d.low))
+    x = Pair(-minimum(d.high, LONGEST_DECAY), -d.low)
+    excess, k = exp_pair(fmt, x)
     power = power_of_two(k)
     left = select(d.high < FULL_DECAY, fma(power, excess, power), 0.0)
-    return Decay(left, select(d.high < SMALL_DECAY, -expm1_small(fmt, -d.high), 1.0 - left))
+    lost = select(d.high < SMALL_DECAY, -expm1_pair(fmt, x), 1.0 - left)
+    wide = select_scaled(d.high < LONGEST_DECAY, Scaled(1.0 + excess, k), VANISHED)
+    return Decay(left, lost, wide if fmt.compensated else Scaled(left))
 
 
 @stage

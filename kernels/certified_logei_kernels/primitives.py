@@ -39,6 +39,10 @@ def select(condition: Condition, if_true: Real | float, if_false: Real | float) 
     return Real("select", condition, if_true, if_false)
 
 
+def select_pair(condition: Condition, if_true: Pair, if_false: Pair) -> Pair:
+    return Pair(*(select(condition, *words) for words in zip(if_true, if_false, strict=True)))
+
+
 def minimum(x: Real, limit: Real | float) -> Real:
     """The smaller; `limit` if x is NaN."""
     return select(x < limit, x, limit)

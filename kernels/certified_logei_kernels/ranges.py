@@ -24,6 +24,7 @@ class Range(NamedTuple):
 
 
 ANYTHING = Range(-math.inf, math.inf, True)
+_EXPONENTS = range(-1022, 1024)
 _EXACT: dict[str, Callable[..., Fraction]] = {
     "add": operator.add,
     "mul": operator.mul,
@@ -38,7 +39,7 @@ def _arithmetic(op: str, operands: Sequence[Range]) -> Range:
     if (
         not all(x.is_finite for x in operands)
         or (op == "div" and last.lower <= 0 <= last.upper)
-        or (op == "power_of_two" and not -1022 <= first.lower <= first.upper <= 1023)
+        or (op == "power_of_two" and not all(end in _EXPONENTS for end in first[:2]))
     ):
         return ANYTHING
     corners = itertools.product(*({Fraction(x.lower), Fraction(x.upper)} for x in operands))

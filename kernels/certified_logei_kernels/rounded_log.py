@@ -34,7 +34,7 @@ def _plus(fmt: Format, a: Pair, b: Pair) -> Pair:
 
 def rounded_log(fmt: Format, best: Real) -> tuple[Real, ...]:
     """NaN unless `best` is positive and finite. For the float64 format only."""
-    x = widen(best)
+    x = widen(fmt, best)
     above, total = x.mantissa - 1.0, pair_sum(fmt, x.mantissa, real(1.0))
     high = above / total.high
     t = Pair(high, fma(-high, total.low, fma(-high, total.high, above)) / total.high)

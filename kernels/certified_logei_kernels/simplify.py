@@ -77,12 +77,14 @@ class _Simplifier:
                         return x
                     if op == "add" and _is(y, 0.0) and not _may_be_minus_zero(x):
                         return x
+            case "fma", a, b, c if _is(c, -0.0):
+                return self.node(Real, "mul", [a, b])
             case "div", a, b if _is(b, 1.0):
                 return a
         return None
 
 
-def simplified(program: Program, ranges: Mapping[str, Range]) -> Program:
+def simplified(program: Program, ranges: Mapping[str, Range] = {}) -> Program:
     """`program`, inlined, for inputs within the ranges that `ranges` gives by name."""
     program = inlined(program)
     simplifier = _Simplifier({x: ranges.get(x.detail, ANYTHING) for x in program.inputs})

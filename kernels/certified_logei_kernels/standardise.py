@@ -18,6 +18,7 @@ from certified_logei_kernels.primitives import (
 from certified_logei_kernels.scaled import Scaled, split
 
 HUGE = 2.0**500
+TINY = 2.0**-400
 DEVIATIONS_CAP = 2.0**1000
 SHRINK, GROW = 64, 200
 
@@ -25,9 +26,9 @@ SHRINK, GROW = 64, 200
 class Standard(NamedTuple):
     """The improvement is gap * 2**exponent and the deviation std * 2**exponent.
 
-    In float64 both stay below 2**962 and, unless one is under 2**-1400 times the other, each is
-    zero or above 2**-875. In float32 nothing is scaled: mean and std are within float32's range,
-    but the gap may be any float64. With std = 0, z is infinite or NaN.
+    In float64 both stay below 2**962. If they have grown, each is zero or above 2**-875; if not,
+    the larger is above 2**-401. In float32 nothing is scaled: mean and std are within
+    float32's range, but the gap may be any float64. With std = 0, z is infinite or NaN.
     """
 
     gap: Pair
@@ -38,20 +39,24 @@ class Standard(NamedTuple):
     valid: Condition
 
 
-def standardise(fmt: Format, mean: Real, std: Real, best: Real, maximize: bool) -> Standard:
+def standardise(
+    fmt: Format, mean: Real, std: Real, best: Real, maximize: bool, grow_below: float = HUGE
+) -> Standard:
+    """A kernel that needs no relative accuracy in a tiny z saves work with `grow_below=TINY`."""
     if not maximize:
         mean, best = best, mean
     if not fmt.compensated:  # abs() turns a std of -0 into +0
         return _from_gap(fmt, Pair(mean - best), abs(std), ZERO, mean > best, std)
-    # Large inputs shrink before the subtraction, which could overflow. Otherwise the results
+    # Large inputs shrink before the subtraction, which could overflow. Small results
     # grow after it: mean and best may be huge and equal.
-    moderate = maximum(abs(mean - best), std) < HUGE
+    size = maximum(abs(mean - best), std)
+    moderate, small = size < HUGE, size < grow_below
     before = select(moderate, 1.0, 2.0**-SHRINK)
-    after = select(moderate, 2.0**GROW, 1.0)
+    after = select(small, 2.0**GROW, 1.0)
     difference = pair_sum(fmt, mean * before, -(best * before))
     gap = Pair(difference.high * after, difference.low * after)
-    scaled_std = abs(std) * select(moderate, 2.0**GROW, 2.0**-SHRINK)
-    return _from_gap(fmt, gap, scaled_std, select(moderate, -GROW, SHRINK), mean > best, std)
+    exponent = select(small, -GROW, select(moderate, 0.0, SHRINK))
+    return _from_gap(fmt, gap, abs(std) * after * before, exponent, mean > best, std)
 
 
 def _from_gap(

@@ -43,7 +43,7 @@ def term_slopes(
     """One term's (Phi(z), phi(z)), over the sum of every term's EI: total * exp(shift)."""
     x = standardise(fmt, mean, std, best, maximize)
     _, g1, g2 = tail(fmt, abs(x.z.high))
-    mills, divisor = Scaled(g1 / g2), widen(total)
+    mills, divisor = Scaled(g1 / g2), widen(fmt, total)
     phi = exp_with_square(fmt, Pair(-shift), -1.0, x.z) * Scaled(real(PEAK_DENSITY))
     likely = Scaled(1.0 - (density(fmt, x.z) * mills).rounded(fmt))
     cdf = select_scaled(x.improves, exponential(fmt, Pair(-shift)) * likely, phi * mills)

@@ -8,6 +8,7 @@ from llvmlite import ir
 
 from certified_logei_kernels.graph import Program, run
 from certified_logei_kernels.llvm import BYTES, DOUBLE, INT32, Emitter
+from certified_logei_kernels.simplify import simplified
 
 LANES = (8, 16)
 _PURE = ("noinline", "nounwind", "readnone", "willreturn")
@@ -24,7 +25,7 @@ def _define(function: ir.Function, program: Program, lanes: int | None, *extra: 
     for attribute in (*_PURE, *extra):
         function.attributes.add(attribute)
     builder = ir.IRBuilder(function.append_basic_block())
-    (result,) = run(program, Emitter(builder, lanes), function.args)
+    (result,) = run(simplified(program), Emitter(builder, lanes, avx512=True), function.args)
     builder.ret(builder.bitcast(result, function.ftype.return_type))
 
 
