@@ -26,7 +26,7 @@ def log_near_one(fmt: Format, n: Real, d: Real) -> tuple[Real, Real]:
 def log1p_small(fmt: Format, x: Real) -> Real:
     """log(1 + x) for |x| <= LOG1P_RANGE, to a small relative error."""
     t = x / (2.0 + x)
-    return fma(t, _atanh_excess(fmt, t), t + t)
+    return fma(t, _atanh_excess(fmt, t), 2.0 * t)
 
 
 def log_plus(
