@@ -2,20 +2,23 @@
 
 import functools
 import itertools
+import pickle
 import subprocess
 import sys
 import tracemalloc
 from fractions import Fraction
 
+import numba
 import numpy as np
 import pytest
 from flint import arb
 from support import DTYPES, require, same_bits
 
 import certified_logei as cl
-from certified_logei import reference
+from certified_logei import bounds, reference
 from certified_logei.reference.precision import exact, working_precision
-from certified_logei.selection import comparison, pruning, top_k
+from certified_logei.selection import api, comparison, pool, pruning, scan, top_k
+from certified_logei.selection.stream import Selection
 
 FORMS = list(itertools.product([False, True], [True, False]))  # (lognormal, maximize)
 
@@ -192,13 +195,53 @@ def test_pruning_keeps_every_row_that_reaches_the_threshold(dtype):
     )
     std = 10.0 ** rng.uniform(-reach, reach, count)
     mean, std = (z * std).astype(dtype), std.astype(dtype)
-    survivors = pruning.compiled_pass((mean.dtype, std.dtype, np.dtype(float)), True, True)
-    found, pruned, copies = np.empty(pruning.RUN, np.int64), 0, 2 * pruning.CROWDED
+
+    @numba.njit
+    def marked(mean, std, threshold, attempt):
+        verdicts, rows = np.empty(pruning.RUN, np.uint8), (mean, std, 0.0)
+        pruning.judge(rows, 1.0, 0, len(mean), pruning.limits(threshold), attempt, verdicts)
+        return pruning.append_marked(verdicts, 0, np.empty(pruning.RUN), 0)
+
+    pruned, copies = 0, 77  # both the vector loop and its remainder
     for i, upper in enumerate(cl.log_ei_bounds(mean.astype(float), std, 0.0)[1].tolist()):
-        rows = np.full(copies, mean[i]), np.full(copies, std[i]), np.zeros(1)  # every test is tried
-        assert survivors(*rows, *pruning.limits(upper), found) == (copies, copies)
-        pruned += survivors(*rows, *pruning.limits(upper + 40 + abs(upper) / 1e6), found)[1] == 0
+        rows = np.full(copies, mean[i]), np.full(copies, std[i])
+        assert [marked(*rows, upper, attempt) for attempt in range(3)] == [copies] * 3
+        pruned += marked(*rows, upper + 40 + abs(upper) / 1e6, 2) == 0
     assert pruned > count / 2
+
+
+def all_rows(objective, mean, std, best):
+    selection = Selection(objective, len(mean))
+    selection.add(mean, std, best)
+    return selection.summary().rows
+
+
+@pytest.mark.parametrize("lognormal, maximize", FORMS)
+def test_compiled_enclosures_are_those_of_bounds(lognormal, maximize):
+    objective = comparison.Objective(maximize, lognormal)
+    mean = objective.sign * np.array([0.3, -7.0, 900.0, -1e300, 0.0, -1.7e308])
+    std = np.array([1.0, 2.0, 0.5, 1e-300, 0.1, 0.0])
+    for best in (0.1, 50.0):
+        rows = all_rows(objective, mean, std, best)
+        scores = objective.scores(rows.mean, rows.std, rows.best)
+        floor = max(best, 1.0) if lognormal else 1.0
+        lower, upper = bounds.enclose(scores, cl.error_bound(objective.function), floor)
+        assert same_bits(rows.lower, lower) and same_bits(rows.upper, upper)
+
+
+def test_pool_steps_against_numpy():
+    rng = np.random.default_rng(7)
+    for count, k in itertools.product([0, 1, 2, 9, 100, 777], [1, 5, 100]):
+        table = np.zeros((pool.FIELDS, count))
+        values = np.append(rng.normal(0, 10.0 ** rng.integers(-300, 300, 40)), [-np.inf, 0, -0.0])
+        table[pool.LOWER] = table[pool.UPPER] = lower = rng.choice(values, count)
+        table[pool.POSITION] = position = rng.permutation(count)
+        kept, threshold = pool.trim(table, count, k, -np.inf)
+        assert kept == np.count_nonzero(lower >= threshold) >= min(k, count)
+        assert np.count_nonzero(lower > threshold) <= k + k // 8
+        pool.sort(table, kept)
+        expected = position[np.lexsort((position, -lower))]
+        assert table[pool.POSITION, :kept].tolist() == expected[:kept].tolist()
 
 
 def test_exchange_rates_enclose_the_gradient():
@@ -208,7 +251,7 @@ def test_exchange_rates_enclose_the_gradient():
         for _ in range(40):
             mean = rng.normal(0, 8) + rng.normal(0, 0.01, 2)
             std = rng.lognormal() * rng.lognormal(0, 0.01, 2)
-            rows = objective.enclosed(np.arange(2), mean, std, np.zeros(2))
+            rows = all_rows(objective, mean, std, 0.0)
             low, high = comparison.exchange_rates(objective, rows)
             for m, s in [*zip(mean, std, strict=True), (mean.mean(), std.mean())]:
                 function = getattr(reference, objective.function + "_grad")
@@ -245,19 +288,65 @@ def test_large_arrays_in_every_layout(dtype):
             assert top_k(m, s, best, k, workers=workers).indices.tolist() == expected[:k]
 
 
-def test_memory_and_kernel_calls_do_not_grow_with_n(monkeypatch):
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("count", [1, 10, 511, 513, 1025, 2048, 70_001])
+def test_ordinary_input_is_one_compiled_call(count, dtype, monkeypatch):
+    mean, std = ordinary(count, dtype)
+    rising = np.argsort(cl.log_ei(mean, std, 0.3))
+    repeated = np.arange(count) % 7
+    monkeypatch.setattr(api, "_select", None)
+    monkeypatch.setattr(api, "ranked", None)
+    for m, s in [
+        (mean, std),
+        (mean[rising], std[rising]),
+        (mean[rising][::-1], std[rising][::-1]),
+        (mean[repeated], std[repeated]),
+        (0 * mean, 0 * std + 1),
+        (mean - 5, 0 * std),
+        (mean - 1, 0 * std),
+        (mean[:, None], std[:, None]),
+    ]:
+        expected, scores = by_scores(m, s, 0.3, 5000), cl.log_ei(m, s, 0.3).ravel()
+        for k in (1, 100, 5000):
+            top = top_k(m, s, 0.3, k)
+            assert top.exact and top.indices.tolist() == expected[:k]
+            assert same_bits(top.scores, scores[top.indices])
+    assert same_bits(pickle.loads(pickle.dumps(top)).scores, top.scores)
+
+
+def test_small_arrays_with_invalid_rows():
+    mean, std = ordinary(3000)
+    expected = by_scores(mean, std, 0.3, 3000)
+    std[expected[:2900]] = -1.0
+    with pytest.raises(ValueError, match=rf"std\[{min(expected[:2900])}\] is -1"):
+        top_k(mean, std, 0.3, 5)
+    for k in (5, 200, 10**30):
+        assert top_k(mean, std, 0.3, k, nan_policy="omit").indices.tolist() == expected[2900:][:k]
+    assert top_k(mean, -1 - 0 * std, 0.3, nan_policy="omit").indices.tolist() == []
+    with pytest.raises(ValueError, match="best is nan"):
+        top_k(mean, std, np.nan, nan_policy="omit")
+
+
+def test_near_ties_that_fill_the_pool():
+    steps = np.random.default_rng(8).permutation(20 * scan.RUN)
+    top = top_k(np.full(len(steps), 5.0), steps * 1e-20, 0.0, 3)
+    assert top.indices.tolist() == np.argsort(-steps)[:3].tolist()
+
+
+def test_the_scan_visits_every_stretch():
+    assert (
+        len({step * scan.LEAP % scan.STRETCHES for step in range(scan.STRETCHES)}) == scan.STRETCHES
+    )
+
+
+def test_memory_does_not_grow_with_n():
     mean, std = ordinary(4_000_000, np.float32)
     top_k(mean, std, 0.3, 100)
-    scored, scores = [], comparison.Objective.scores
-    monkeypatch.setattr(
-        comparison.Objective, "scores", lambda *a: scored.append(len(a[1])) or scores(*a)
-    )
     tracemalloc.start()
     top_k(mean, std, 0.3, 100, workers=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < len(mean)  # under a byte a row
-    assert sum(scored) < len(mean) / 50
 
 
 @pytest.mark.parametrize(

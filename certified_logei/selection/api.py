@@ -11,15 +11,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from certified_logei import _arguments, _containers, _threads
-from certified_logei._arguments import Array
+from certified_logei._arguments import FLOAT32, FLOAT64, Array
 from certified_logei._containers.common import relocate
 from certified_logei.lognormal import rounded_log
+from certified_logei.selection import scan
+from certified_logei.selection.ranking import ranked
 from certified_logei.selection.rows import Objective, Rows
 from certified_logei.selection.stream import Selection
 from certified_logei_kernels.float_mode import default_float_mode
 
+_NONE_HIDDEN = np.zeros(0, bool)
+_FLOATS = (float, np.float64)  # widening a float32 here could flush it to zero
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, init=False)
 class TopK:
     """The best candidates, best first.
 
@@ -39,6 +44,10 @@ class TopK:
     scores: Array
     exact: bool
     labels: Any = None
+
+    def __init__(self, indices: Array, scores: Array, exact: bool, labels: Any = None) -> None:
+        own = self.__dict__  # a frozen dataclass's own way takes as long as a small selection
+        own["indices"], own["scores"], own["exact"], own["labels"] = indices, scores, exact, labels
 
 
 def top_k(
@@ -79,6 +88,17 @@ def top_k(
     >>> top.indices.tolist(), top.scores.round(4).tolist(), top.exact
     ([1, 2], [1.6094, 1.6094], True)
     """
+    if (
+        type(k) is int
+        and lognormal is False
+        and log_best is None
+        and workers is None
+        and (maximize is None or maximize is True or maximize is False)
+        and nan_policy in ("raise", "omit")
+    ):
+        top = _at_once("log_ei", maximize is not False, k, nan_policy == "omit", mean, std, best)
+        if top is not None:
+            return top
     if not hasattr(k, "__index__"):
         raise TypeError(f"k is {k!r}; it must be an integer.")
     if operator.index(k) < 1:
@@ -112,6 +132,48 @@ def top_k(
     )
 
 
+def _at_once(
+    function: str, maximize: bool, k: int, omit: bool, mean: Any, std: Any, best: Any
+) -> TopK | None:
+    """One compiled call for plain arrays that need no threads. None for anything unusual."""
+    if type(best) is int and abs(best) <= 2**53:
+        best = float(best)
+    if not (type(mean) is np.ndarray is type(std) and type(best) in _FLOATS):
+        return None
+    size, dtype = mean.size, mean.dtype
+    if not (
+        k > 0
+        and 0 < size < _threads.SPLIT_FROM
+        and (dtype is FLOAT64 or dtype is FLOAT32)
+        and std.dtype is dtype
+        and std.shape == mean.shape
+        and mean.flags.aligned
+        and std.flags.aligned
+        and math.isfinite(best)
+    ):
+        return None
+    k = k if k < size else size
+    table, indices, scores = scan.new_pool(size, k), np.empty(k, np.int64), np.empty(k, dtype)
+    step, count, invalid = scan.compiled(function, maximize, dtype, dtype)(
+        mean.ravel(), std.ravel(), best, _NONE_HIDDEN, k, -math.inf, 0, table, indices, scores
+    )
+    if invalid >= 0 and not omit:
+        return None
+    if step == scan.ORDERED:
+        return (
+            TopK(indices, scores, True)
+            if count == k
+            else TopK(indices[:count], scores[:count], True)
+        )
+    if step != scan.FINISHED:
+        return None
+    objective = Objective(maximize, function != "log_ei")
+    with default_float_mode():
+        rows, exact = ranked(objective, Rows(table[:, :count]), k)
+        scores = objective.scores(rows.mean.astype(dtype), rows.std.astype(dtype), rows.best)
+    return TopK(rows.index, scores, exact)
+
+
 def _objective(maximize: Any, lognormal: bool, best: Any, log_best: Any) -> Objective:
     if not lognormal:
         if best is None or log_best is not None:
@@ -129,6 +191,8 @@ def _select(
     arguments = dict(arguments)
     if objective.lognormal and "best" in arguments:
         arguments["log_best"] = _log_best(arguments.pop("best"))
+    if top := _at_once(objective.function, objective.maximize, k, omit, *arguments.values()):
+        return top
     _check_single_values(arguments)
     new = functools.partial(Selection, objective, k, omit)
     if _containers.kind_of(arguments.values()) == "lazy":

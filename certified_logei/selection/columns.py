@@ -23,7 +23,7 @@ class Columns:
 
         self._arrays = {name: flat(array) for name, array in arrays.items()}
         if self.one_best:
-            self._best = _arguments.as_floats("best", named["best"]).astype(FLOAT64).ravel()
+            self._best = _arguments.as_floats("best", named["best"]).astype(FLOAT64).item()
             del self._arrays["best"]
         masks: Any = map(np.ma.getmask, named.values())
         self.masks = [flat(mask) for mask in masks if mask is not np.ma.nomask]
@@ -32,18 +32,19 @@ class Columns:
             for x in self._arrays.values()
         )
 
-    def read(self, which: Any) -> list[Array]:
-        """Contiguous floats. A single `best` stays a single element."""
+    def read(self, which: slice) -> list[Any]:
+        """Contiguous floats. A single `best` is a Python float."""
         block = [
             np.require(_as_floats(name, _part(x, which)), requirements=["C", "A"])
             for name, x in self._arrays.items()
         ]
         return [*block, self._best] if self.one_best else block
 
-    def hidden(self, index: Array) -> Array:
-        hidden = np.zeros(len(index), bool)
+    def hidden(self, which: slice) -> Array:
+        """Which rows are masked; empty if none can be."""
+        hidden = np.zeros(which.stop - which.start if self.masks else 0, bool)
         for mask in self.masks:
-            hidden |= _part(mask, index)
+            hidden |= _part(mask, which)
         return hidden
 
 

@@ -1,16 +1,14 @@
 """One pass that drops the rows whose EI is provably below a threshold, with no log or division."""
 
-import functools
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from numba import from_dtype, types
-from numba.extending import register_jitable
+from numba import types
+from numba.extending import intrinsic, register_jitable
 
-from certified_logei_kernels.caching import cached_jit
-from certified_logei_kernels.compiled import entry_point
+from certified_logei.selection.pool import inlined
+from certified_logei_kernels.llvm import BIT, INT64
 
 # With a = |z|, h(-a) is convex and falls, so it lies below its chords and then below a constant.
 KNOTS = (0.0, 1.0, 2.5)
@@ -23,24 +21,18 @@ TAIL_FROM, TAIL_OFFSET = 6.25, 3.07
 LOG_SLOPE, LOG_OFFSET = math.log(2) / 2**20, 0.06 - 1023 * math.log(2)
 LIFT = 2.0**-400  # added to std, so that its square cannot underflow
 MARGIN = 2.0**-30  # relative; it covers every rounding here many times over
-RUN = 1024  # rows whose verdicts are held at once
-CROWDED = 24  # survivors of a run, past which a costlier test pays
-
-Function = TypeVar("Function")
+RUN = 512  # rows whose verdicts are held at once
+CROWDED = 12  # needless survivors of a run, past which a costlier test pays
 
 
-def _inlined(function: Function) -> Function:
-    register_jitable(fastmath=False, error_model="numpy", forceinline=True)(function)
-    return function
-
-
+@inlined
 def limits(threshold: float) -> tuple[float, float]:
     """What the chords and the tail bound are compared with, for a threshold on log EI."""
     lowered = threshold - MARGIN * (1024 + abs(threshold))
-    return math.exp(min(lowered, 700.0)), 2 * (LOG_OFFSET - TAIL_OFFSET - lowered)
+    return math.exp(lowered if lowered < 700.0 else 700.0), 2 * (LOG_OFFSET - TAIL_OFFSET - lowered)
 
 
-@_inlined
+@inlined
 def _below_chords(gap: float, lifted: float, ceiling: float) -> bool:
     room = ceiling - (gap if gap > 0.0 else 0.0)
     return (
@@ -50,74 +42,76 @@ def _below_chords(gap: float, lifted: float, ceiling: float) -> bool:
     )
 
 
-@_inlined
+@inlined
 def _in_tail(gap: float, lifted: float, reach: float) -> bool:
     high_word: Any = np.int32(np.float64(lifted).view(np.int64) >> 32)
     square: float = 2 * LOG_SLOPE * high_word + reach
     return gap * abs(gap) < (-square if square > TAIL_FROM else -TAIL_FROM) * (lifted * lifted)
 
 
-@_inlined
-def _append_positions(verdicts: Any, words: Any, start: int, found: Any, count: int) -> int:
-    """Survivors are rare, so look at 64 verdicts at once, and then at 8."""
-    for line in range(0, RUN // 8, 8):
-        union = np.uint64(0)
-        for word in range(8):
-            union |= words[np.uint64(line + word)]
-        if union:
-            for word in range(line, line + 8):
-                if words[word]:
-                    for i in range(8 * word, 8 * word + 8):
-                        found[np.uint64(count)] = start + i
-                        count += verdicts[np.uint64(i)]
-    return count
+@inlined
+def best_at(best: Any, position: Any) -> Any:
+    if isinstance(best, float):
+        return best
+    return np.float64(best[position])
 
 
-@functools.cache
-def compiled_pass(
-    dtypes: tuple[np.dtype[Any], ...], one_best: bool, maximize: bool
-) -> Callable[..., Any]:
-    """f(mean, std, best, *limits, found) -> (rows read, rows kept), on contiguous arrays.
+@register_jitable(fastmath=False, error_model="numpy")
+def judge(
+    rows: Any, sign: float, start: int, stop: int, bars: Any, attempt: int, verdicts: Any
+) -> None:
+    """Mark the rows of a run that may reach the threshold whose `limits` are `bars`.
 
-    It writes the positions of the kept rows to `found`, and stops before that overflows. An
-    invalid row is always kept, so validation costs no pass of its own.
+    Either test is sound alone and one is usually enough, so attempts 0 and 1 try each before both.
+    An invalid row is always marked, so validation costs no pass of its own.
     """
+    (mean, std, best), (ceiling, reach) = rows, bars
 
-    def survivors(
-        mean: Any, std: Any, best: Any, ceiling: float, reach: float, found: Any
-    ) -> tuple[int, int]:
-        verdicts = np.empty(RUN, np.uint8)
-        words, first_best = verdicts.view(np.uint64), np.float64(best[0])
+    def by(chords: bool, tail: bool) -> None:
+        for i in range(stop - start):
+            row = np.uint64(start + i)
+            gap = sign * (mean[row] - best_at(best, row))
+            lifted = np.float64(std[row]) + LIFT
+            beaten = chords & _below_chords(gap, lifted, ceiling)
+            beaten |= tail & _in_tail(gap, lifted, reach)
+            verdicts[i] = not (beaten & (gap > -np.inf) & (std[row] >= 0))
 
-        def judge(start: int, by_chords: bool, by_tail: bool) -> None:
-            means, stds = mean[start : start + RUN], std[start : start + RUN]
-            bests = best if one_best else best[start : start + RUN]
-            for i in range(len(means)):
-                incumbent = first_best if one_best else np.float64(bests[i])
-                gap = means[i] - incumbent if maximize else incumbent - means[i]
-                lifted = np.float64(stds[i]) + LIFT
-                beaten = by_chords & _below_chords(gap, lifted, ceiling)
-                beaten |= by_tail & _in_tail(gap, lifted, reach)
-                verdicts[i] = not (beaten & (gap > -np.inf) & (stds[i] >= 0))
-            verdicts[len(means) :] = 0
+    if attempt == 0:
+        by(True, False)
+    elif attempt == 1:
+        by(False, True)
+    else:
+        by(True, True)
+    for i in range(stop - start, RUN):
+        verdicts[np.uint64(i)] = 0
 
-        # Either test is sound alone and one is usually enough, so try each before both.
-        start, count, attempt = 0, 0, 0
-        while start < len(mean) and count + RUN <= len(found):
-            if attempt == 0:
-                judge(start, True, False)
-            elif attempt == 1:
-                judge(start, False, True)
-            else:
-                judge(start, True, True)
-            grown = _append_positions(verdicts, words, start, found, count)
-            if attempt < 2 and grown - count > CROWDED:
-                attempt += 1
-            else:
-                start, count = min(start + RUN, len(mean)), grown
-        return start, count
 
-    arrays = [types.Array(from_dtype(dtype), 1, "C", readonly=True) for dtype in dtypes]
-    dispatcher = cached_jit(survivors, (tuple(map(str, dtypes)), one_best, maximize))
-    dispatcher.compile((*arrays, types.float64, types.float64, types.int64[::1]))
-    return entry_point(dispatcher)
+@intrinsic
+def _word(context: Any, verdicts: Any, number: Any) -> Any:
+    """Eight verdicts as one integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(verdicts)(context, builder, args[0]).data
+        words = builder.bitcast(data, INT64.as_pointer())
+        return builder.load(builder.gep(words, [args[1]]), align=1)
+
+    return types.int64(verdicts, types.int64), generate
+
+
+@intrinsic
+def _lowest_bit(context: Any, word: Any) -> Any:
+    return word(word), lambda _, builder, __, args: builder.cttz(args[0], BIT(0))
+
+
+@inlined
+def append_marked(verdicts: Any, start: int, found: Any, count: int) -> int:
+    """Marks are rare, so look at 64 at once. The product packs a word's eight into its top byte."""
+    for line in range(RUN // 64):
+        marks = 0
+        for word in range(8):
+            packed = _word(verdicts, 8 * line + word) * 0x0102040810204080 >> 56
+            marks |= (packed & 255) << 8 * word
+        while marks:
+            found[np.uint64(count)] = start + 64 * line + _lowest_bit(marks)
+            count, marks = count + 1, marks & (marks - 1)
+    return count

@@ -7,28 +7,25 @@ import itertools
 import numpy as np
 
 from certified_logei._arguments import Array
+from certified_logei.selection import pool
 from certified_logei.selection.rows import Objective, Rows
 
 
 def ranked(objective: Objective, rows: Rows, k: int) -> tuple[Rows, bool]:
     """The best k rows, best first, and whether every comparison was decided."""
-    rows = rows[np.lexsort((rows.index, -rows.upper))]
-    # A cluster ends where every row so far is provably ahead of all the rest.
-    ends = np.flatnonzero(np.minimum.accumulate(rows.lower)[:-1] > rows.upper[1:]) + 1
-    edges = np.concatenate([[0], ends, [len(rows)]])
-    # Copies of one row are already in order of position.
-    changes = np.cumsum((rows.table[:3, 1:] != rows.table[:3, :-1]).any(axis=0))
-    changes = np.concatenate([[0], changes])
-    starts, stops = edges[:-1], edges[1:]
-    tangled = (starts < k) & (changes[starts] != changes[stops - 1])
-    if not tangled.any():
-        return rows[:k], True
+    rows = Rows.joined([rows])
+    pool.sort(rows.table, len(rows))
+    next_tangle = functools.partial(pool.next_tangle, rows.table, len(rows), k, objective.sign)
+    start, stop = next_tangle(0)
+    if not stop:
+        return Rows.joined([rows[:k]]), True
     with np.errstate(all="ignore"):
         sorter = _ClusterSorter(objective)
         parts, done = [], 0
-        for start, stop in zip(starts[tangled], stops[tangled], strict=True):
+        while stop:
             parts += [rows[done:start], sorter.best(rows[start:stop], k - start)]
             done = stop
+            start, stop = next_tangle(done)
     return Rows.joined([*parts, rows[done:k]])[:k], sorter.referee.exact
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from certified_logei import bounds
 from certified_logei._arguments import Array
 from certified_logei._elementwise import KERNEL
+from certified_logei.selection.pool import FIELDS, POSITION
 
 
 @dataclass(frozen=True)
@@ -32,34 +32,35 @@ class Objective:
         values: Array = kernel(args, None, "propagate", 1)
         return values
 
-    def enclosed(self, index: Array, mean: Array, std: Array, best: Array) -> "Rows":
-        """Rows with proved bounds on their exact scores. float64 makes those tightest."""
-        table = np.empty((5, len(index)))
-        table[0], table[1], table[2] = mean, std, best
-        floor = np.maximum(table[2], 1.0) if self.lognormal else 1.0
-        ulps = bounds.error_bound(self.function, np.float64)
-        table[3], table[4] = bounds.enclose(self.scores(*table[:3]), ulps, floor)
-        return Rows(index, table)
-
 
 class Rows:
-    """Candidates: their positions, their inputs, and bounds on their exact scores."""
+    """Candidates: their inputs, proved bounds on their exact scores, and their positions."""
 
-    def __init__(self, index: Array, table: Array) -> None:
-        self.index, self.table = index, table
-        self.mean, self.std, self.best, self.lower, self.upper = table
+    def __init__(self, table: Array) -> None:
+        self.table = table
+        self.mean, self.std, self.best, self.lower, self.upper, self.position = table
+
+    @property
+    def index(self) -> Array:
+        return self.position.astype(np.int64)
 
     def __len__(self) -> int:
-        return len(self.index)
+        return len(self.mean)
 
     def __getitem__(self, which: Any) -> "Rows":
-        return Rows(self.index[which], self.table[:, which])
+        return Rows(self.table[:, which])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Rows, (self.index, self.table)
+        return Rows, (self.table,)
+
+    def shifted(self, offset: int) -> "Rows":
+        """A copy, `offset` positions later."""
+        table = self.table.copy()
+        table[POSITION] += offset
+        return Rows(table)
 
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
-        indices = [np.empty(0, np.int64), *(part.index for part in parts)]
-        tables = [np.empty((5, 0)), *(part.table for part in parts)]
-        return Rows(np.concatenate(indices), np.concatenate(tables, axis=1))
+        """A copy in C order, as the compiled steps take it."""
+        table = np.empty((FIELDS, sum(map(len, parts))))
+        return Rows(np.concatenate([table[:, :0], *(part.table for part in parts)], 1, out=table))

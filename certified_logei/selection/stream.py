@@ -9,14 +9,13 @@ import numpy as np
 
 from certified_logei import _threads
 from certified_logei._arguments import Array
-from certified_logei.selection import pruning
+from certified_logei.selection import pool, scan
 from certified_logei.selection.columns import Columns
 from certified_logei.selection.ranking import ranked
 from certified_logei.selection.rows import Objective, Rows
 from certified_logei_kernels.float_mode import default_float_mode
 
-BLOCK = 1 << 16  # rows that a thread copies or scores at a time
-SAMPLE_RUNS, SAMPLE_RUN = 32, 256
+BLOCK = 1 << 16  # rows that a thread copies, or holds as ties, at a time
 
 
 class Summary(NamedTuple):
@@ -32,10 +31,11 @@ class Selection:
     """Takes blocks in order. Rows are numbered as they come, masked and invalid ones too."""
 
     def __init__(self, objective: Objective, k: int, omit_invalid: bool = False) -> None:
-        self.objective, self.k, self.omit_invalid = objective, k, omit_invalid
+        self.objective, self.omit_invalid = objective, omit_invalid
+        self.k = min(k, 1 << 60)  # compiled code doubles it in 64 bits
         self._size, self._exact = 0, True
         self._kept: list[Rows] = []
-        self._held = 0
+        self._held, self._trim_at = 0, self.k
         self._invalid = Rows.joined([])
         self._threshold = -math.inf  # at least k rows provably reach it
         self._lock = threading.Lock()
@@ -43,16 +43,14 @@ class Selection:
     def add(self, mean: Any, std: Any, best: Any, workers: int | None = None) -> None:
         """Take the rows of arrays that broadcast together, in C order."""
         columns = Columns(mean=mean, std=std, best=best)
-        if self._threshold == -math.inf and columns.size >= 8 * SAMPLE_RUNS * SAMPLE_RUN:
-            self._start_from_sample(columns)
         _threads.in_pieces(functools.partial(self._add_range, columns), columns.size, workers)
         self._size += columns.size
 
     def extend(self, later: Summary) -> None:
         """Take what another selection found in the rows that come next."""
         with default_float_mode():
-            self._keep(Rows(later.rows.index + self._size, later.rows.table))
-        self._note_invalid(Rows(later.invalid.index + self._size, later.invalid.table))
+            self._keep(later.rows.shifted(self._size))
+        self._note_invalid(later.invalid.shifted(self._size))
         self._size += later.size
         self._exact &= later.exact
 
@@ -67,42 +65,29 @@ class Selection:
         """The positions of the rows that may still be among the best k, in no fixed order."""
         return np.concatenate([np.empty(0, np.int64), *(rows.index for rows in self._kept)])
 
-    def _start_from_sample(self, columns: Columns) -> None:
-        """A first threshold from runs spread over all rows, so that sorted input prunes too."""
-        starts = np.linspace(0, columns.size - SAMPLE_RUN, SAMPLE_RUNS).astype(np.int64)
-        index = (starts[:, None] + np.arange(SAMPLE_RUN)).ravel()
-        with default_float_mode():
-            rows = self.objective.enclosed(index, *columns.read(index))
-            self._raise_threshold(rows.lower[~(np.isnan(rows.lower) | columns.hidden(index))])
-
     def _add_range(self, columns: Columns, start: int, stop: int) -> None:
-        # The room for survivors starts small, because the first ones raise the threshold most.
-        found, room = np.empty(BLOCK, np.int64), 2 * pruning.RUN
-        while start < stop and not (self._invalid.index < self._size + start).any():
-            block = columns.read(slice(start, stop if columns.direct else min(start + BLOCK, stop)))
-            if self.objective.lognormal:
-                read = min(BLOCK, stop - start)
-                index = np.arange(read)
-            else:
-                dtypes = tuple(x.dtype for x in block)
-                survivors = pruning.compiled_pass(dtypes, columns.one_best, self.objective.maximize)
-                read, count = survivors(*block, *pruning.limits(self._threshold), found[:room])
-                room = min(2 * room, BLOCK)
-                index = found[:count]
-            if columns.masks:
-                index = index[~columns.hidden(start + index)]
-            if len(index):
-                inputs = (x[index] if len(x) > 1 else x for x in block)
-                self._take(self.objective.enclosed(index + (self._size + start), *inputs))
-            start += read
+        table = scan.new_pool(stop - start, self.k, BLOCK)
+        while start < stop and not (self._invalid.position < self._size + start).any():
+            which = slice(start, stop if columns.direct else min(start + BLOCK, stop))
+            self._add_block(columns.read(which), columns.hidden(which), self._size + start, table)
+            start = which.stop
 
-    def _take(self, rows: Rows) -> None:
-        invalid = np.isnan(rows.upper)
-        contenders = rows[np.flatnonzero(rows.upper >= self._threshold)]
-        with self._lock:
-            if not self.omit_invalid and invalid.any():
-                self._note_invalid(rows[[invalid.argmax()]])
-            self._keep(contenders)
+    def _add_block(self, block: list[Any], hidden: Array, offset: int, table: Array) -> None:
+        dtypes = tuple(x.dtype for x in block if isinstance(x, np.ndarray))
+        compiled = scan.compiled(self.objective.function, self.objective.maximize, *dtypes)
+        unwanted = np.empty(0, np.int64), np.empty(0, np.result_type(*dtypes[:2]))
+        step = 0
+        while step >= 0:
+            step, count, invalid = compiled(
+                *block, hidden, self.k, self._threshold, step, table, *unwanted
+            )
+            with self._lock:
+                if invalid >= 0 and not self.omit_invalid:
+                    inputs = [x if isinstance(x, float) else x[invalid] for x in block]
+                    row = np.array([*inputs, np.nan, np.nan, offset + invalid])
+                    self._note_invalid(Rows(row[:, None]))
+                if count:
+                    self._keep(Rows(table[:, :count]).shifted(offset))
 
     def _note_invalid(self, rows: Rows) -> None:
         both = Rows.joined([self._invalid, rows])
@@ -111,16 +96,15 @@ class Selection:
     def _keep(self, rows: Rows) -> None:
         self._kept.append(rows)
         self._held += len(rows)
-        if self._held >= 2 * self.k or len(self._kept) > 256:
+        if self._held >= self._trim_at or len(self._kept) > 256:
             self._trim()
             if self._held >= 1.5 * self.k + BLOCK // 2:  # ties, which a threshold cannot thin
                 self._rank()
 
     def _trim(self) -> None:
         rows = Rows.joined(self._kept)
-        self._raise_threshold(rows.lower)
-        self._kept = [rows[np.flatnonzero(rows.upper >= self._threshold)]]
-        self._held = len(self._kept[0])
+        self._held, self._threshold = pool.trim(rows.table, len(rows), self.k, self._threshold)
+        self._kept, self._trim_at = [rows[: self._held]], self._held + self.k // 2
 
     def _rank(self) -> None:
         rows = Rows.joined(self._kept)
@@ -128,7 +112,4 @@ class Selection:
             rows, exact = ranked(self.objective, rows, self.k)
             self._exact &= exact
         self._kept, self._held = [rows], len(rows)
-
-    def _raise_threshold(self, lower: Array) -> None:
-        if len(lower) >= self.k:
-            self._threshold = max(self._threshold, float(np.partition(lower, -self.k)[-self.k]))
+        self._trim_at = self.k
