@@ -1,15 +1,18 @@
 """Dask arrays: a result is a graph, and nothing is computed until it is asked for."""
 
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
 
 from certified_logei import _arguments, _threads
 from certified_logei._containers import kind_of
@@ -35,6 +38,9 @@ def chunked_alike(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], tuple[A
                 continue
             value = da.from_array(np.asanyarray(value).copy(), chunks=-1, name=False)
         arrays[name] = value
+    first, *others = (x.chunks for x in arrays.values())
+    if all(chunks == first for chunks in others):
+        return {**arguments, **arrays}, first
     # A length that Dask does not know yet is checked when its chunks meet.
     unknown = max([2, *(n for x in arrays.values() for n in x.shape if not math.isnan(n))])
     shapes = {
@@ -52,10 +58,10 @@ def _on_chunk(
     call: Callable[..., Any],
     chunks: Mapping[str, Any],
     axis: int | None,
-    *blocks: Any,
     block_id: tuple[int, ...],
+    *blocks: Any,
 ) -> Any:
-    """The results for one chunk, as a tuple of arrays of full rank."""
+    """The result, or the tuple of results, for one chunk."""
     named = dict(zip(chunks, blocks, strict=True))
     check_lengths(named, chunks)
     try:
@@ -71,11 +77,7 @@ def _on_chunk(
             else:
                 relocate(error, index)
         raise
-    return map_results(
-        lambda x, reduced: np.expand_dims(x, axis or 0) if reduced else np.asanyarray(x),
-        results if isinstance(results, tuple) else (results,),
-        axis,
-    )
+    return map_results(lambda x, _: np.asanyarray(x), results, axis)
 
 
 def check_lengths(blocks: Mapping[str, Any], chunks: Mapping[str, Any]) -> None:
@@ -99,6 +101,36 @@ def sample(name: str, value: Any) -> Any:
     return np.ma.asarray(ones) if np.ma.isMaskedArray(value._meta) else ones
 
 
+def chunk_tasks(
+    task: Callable[..., Any], arguments: Mapping[str, Any], chunks: tuple[Any, ...]
+) -> Iterator[tuple[tuple[int, ...], tuple[Any, ...]]]:
+    """Each block's index, in C order, and the graph entry for task(that index, *its arguments)."""
+    values = list(arguments.values())
+    scalars = {i: x for i, x in enumerate(values) if not isinstance(x, da.Array)}
+    arrays = [(x.name, x.numblocks) for x in values if isinstance(x, da.Array)]
+    for block in itertools.product(*(range(len(sizes)) for sizes in chunks)):
+        keys = [
+            (name, *map(operator.mod, block[len(block) - len(counts) :], counts))
+            for name, counts in arrays
+        ]
+        yield block, (functools.partial(_with_scalars, task, block, scalars), *keys)
+
+
+def _with_scalars(
+    task: Callable[..., Any], block: tuple[int, ...], scalars: Mapping[int, Any], *arrays: Any
+) -> Any:
+    """Scalars stay out of the graph, where Dask might take one for a key."""
+    values = list(arrays)
+    for place, scalar in scalars.items():
+        values.insert(place, scalar)
+    return task(block, *values)
+
+
+def graph_of(name: str, layer: dict[Any, Any], arguments: Mapping[str, Any]) -> Any:
+    arrays = [x for x in arguments.values() if isinstance(x, da.Array)]
+    return HighLevelGraph.from_collections(name, layer, dependencies=arrays)
+
+
 def apply(call: Callable[..., Any], arguments: Mapping[str, Any], axis: int | None) -> Any:
     arguments, chunks = chunked_alike(arguments)
     examples = call(*(sample(*each) for each in arguments.items()))
@@ -117,12 +149,24 @@ def apply(call: Callable[..., Any], arguments: Mapping[str, Any], axis: int | No
         np.asanyarray(first).ravel()[:0].reshape((0,) * len(chunks)) if chunks else np.array(first)
     )
     task = functools.partial(_on_chunk, call, layout, axis)
-    tuples = da.map_blocks(task, *arguments.values(), chunks=chunks, meta=meta, token="logei")
-    positions = iter(range(len(examples) if isinstance(examples, tuple) else 1))
+    # Plain layers: map_blocks and its fusion cost more than the kernel on a chunk of 10^5 rows.
+    token = tokenize(call, axis, *arguments.values())
+    name = f"logei-{token}"
+    entries = dict(chunk_tasks(task, arguments, chunks))
 
-    def wrap(example: Any, reduced: bool) -> Any:
-        own = tuple((1,) if reduced and i == axis else sizes for i, sizes in enumerate(chunks))
-        result = tuples.map_blocks(operator.getitem, next(positions), chunks=own, meta=meta)
-        return result.squeeze(axis) if reduced else result
+    def kept(per_axis: tuple[Any, ...], reduced: bool) -> tuple[Any, ...]:
+        return per_axis[:axis] + per_axis[axis + 1 :] if reduced and axis is not None else per_axis
 
-    return map_results(wrap, examples, axis)
+    alone = not isinstance(examples, tuple)
+    keys = {block: (name, *kept(block, alone)) for block in entries}
+    graph = graph_of(name, {keys[block]: entry for block, entry in entries.items()}, arguments)
+    if alone:
+        return da.Array(graph, name, kept(chunks, True), meta=meta)
+
+    def result(position: int) -> Any:
+        own, pick = f"logei-result-{position}-{token}", operator.itemgetter(position)
+        layer = {(own, *kept(block, not position)): (pick, key) for block, key in keys.items()}
+        layers = HighLevelGraph({**graph.layers, own: layer}, {**graph.dependencies, own: {name}})
+        return da.Array(layers, own, kept(chunks, not position), meta=meta)
+
+    return tuple(map(result, range(len(examples))))

@@ -1,11 +1,13 @@
 """Selection across the chunks of Dask arrays: a tree of summaries, each of k rows."""
 
+import functools
+import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 
 from certified_logei import _threads
 from certified_logei._containers import lazy
@@ -24,24 +26,21 @@ def summary(new: Callable[[], Selection], arguments: Mapping[str, Any], workers:
                 arguments[name] = x[(None,) * (len(chunks) - x.ndim)].rechunk(rows)
         arguments, chunks = lazy.chunked_alike(arguments)
     layout = {name: getattr(x, "chunks", ()) for name, x in arguments.items()}
-    # Optimising each array apart would compute what mean and std share twice.
-    blocks = [
-        x.to_delayed(optimize_graph=False).ravel() if isinstance(x, da.Array) else [x]
-        for x in arguments.values()
-    ]
-    level = [
-        dask.delayed(_of_chunk)(new, layout, workers, *(x[i % len(x)] for x in blocks))
-        for i in range(max(map(len, blocks)))
-    ]
+    task = functools.partial(_of_chunk, new, layout, workers)
+    level = [entry for _, entry in lazy.chunk_tasks(task, arguments, chunks)]
+    name, merged = f"top-k-{uuid.uuid4().hex}", functools.partial(_merged, new)
+    layer: dict[Any, Any] = {}
     while len(level) > 1:
-        starts = range(0, len(level), FAN_IN)
-        level = [dask.delayed(_merged)(new, *level[i : i + FAN_IN]) for i in starts]
-    result: Summary = level[0].compute()
+        keys = [(name, len(layer) + i) for i in range(len(level))]
+        layer.update(zip(keys, level, strict=True))
+        level = [(merged, *keys[i : i + FAN_IN]) for i in range(0, len(keys), FAN_IN)]
+    graph = lazy.graph_of(name, layer | {name: level[0]}, arguments)
+    result: Summary = Delayed(name, graph).compute()
     return result
 
 
 def _of_chunk(
-    new: Callable[[], Selection], layout: Mapping[str, Any], workers: Any, *blocks: Any
+    new: Callable[[], Selection], layout: Mapping[str, Any], workers: Any, _: Any, *blocks: Any
 ) -> Summary:
     lazy.check_lengths(dict(zip(layout, blocks, strict=True)), layout)
     selection = new()
