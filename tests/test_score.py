@@ -322,3 +322,31 @@ def test_ctrl_c_leaves_the_earlier_file(tmp_path):
         process.stdin.close()
         assert process.wait(30) == 130
     assert os.listdir(tmp_path) == ["out.csv"] and out.read_text() == "earlier"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_scoring_imports_nothing_that_it_does_not_use(suffix, tmp_path):
+    (tmp_path / "in.csv").write_text(CLEAN)
+    pq.write_table(pa.table({"mean": MEAN, "std": STD}), tmp_path / "in.parquet")
+    script = f"""
+import sys
+from certified_logei.cli import main
+for options in ([], ["--top", "2"]):
+    assert not main(["score", "in.{suffix}", "--best", "1", "-q", "-o", "out.{suffix}", *options])
+assert not {{"pandas", "rich", "flint"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_only_repeating_columns_get_a_dictionary(score):
+    ids = np.arange(5000)
+    table = {
+        "id": ids.astype(str),
+        "group": (ids % 50).astype(str),
+        "mean": ids / 9,
+        "std": ids / 7,
+    }
+    pq.write_table(pa.table(table), "in.parquet")
+    score(None, "-o", "out.parquet", name="in.parquet")
+    group = pq.ParquetFile("out.parquet").metadata.row_group(0)
+    assert [group.column(i).has_dictionary_page for i in range(3)] == [False, True, False]

@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
+from certified_logei._tables.cells import from_numpy
 from certified_logei._tables.source import BLOCK_ROWS, Block, Source, Wanted, listed
 
 BLOCK_BYTES = 1 << 23
@@ -76,7 +77,7 @@ def _table(names: list[str], columns: list[Any]) -> pa.Table:
     for name, column in zip(names, columns, strict=True):
         native = np.ascontiguousarray(column, column.dtype.newbyteorder("="))
         try:
-            arrays.append(pa.array(native))
+            arrays.append((from_numpy if native.dtype.kind in "iuf" else pa.array)(native))
         except pa.ArrowException as error:
             raise ValueError(
                 f"Column {name!r} of type {column.dtype} cannot be read: {error}."

@@ -1,5 +1,6 @@
 """The numbers in a column, and the message for a cell that holds none."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,20 @@ def as_numpy(array: Any, dtype: Any, buffer: int = 1, extra: int = 0) -> Array:
     return np.frombuffer(
         array.buffers()[buffer], dtype, count, array.offset * np.dtype(dtype).itemsize
     )
+
+
+def from_numpy(values: Array) -> Any:
+    """An Arrow view of floats or integers. `pa.array` would import pandas to ask what they are."""
+    data = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
+
+
+def from_strings(values: Sequence[str]) -> Any:
+    """An Arrow array of text, again without pandas."""
+    encoded = [value.encode() for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
 
 
 def text_bytes(text: Any) -> Array:

@@ -5,9 +5,7 @@ import contextlib
 import sys
 from typing import Any
 
-import pyarrow as pa
-
-from certified_logei._tables import pipeline, reading, writing
+from certified_logei._tables import cells, pipeline, reading, writing
 from certified_logei._tables.pipeline import Predictions
 from certified_logei._tables.scoring import BestRows, Scorer, largest_ei
 from certified_logei._tables.source import Source, Wanted, listed
@@ -77,7 +75,7 @@ class _Job:
                 numbers = rows.kept + (before + 1)
                 if self.top:
                     self.top.add(
-                        rows.table.append_column(self.row_name, pa.array(numbers)),
+                        rows.table.append_column(self.row_name, cells.from_numpy(numbers)),
                         rows.mean,
                         rows.std,
                     )

@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from rich.console import Console
-from rich.progress import Progress, TextColumn, TimeRemainingColumn
 
 from certified_logei import _threads
 from certified_logei._arguments import Array
@@ -48,14 +46,14 @@ def _checked(source: Source, block: Block, skip_invalid: bool, typed: bool) -> P
             advice = "Correct it, or pass --skip-invalid to leave such rows out"
             faults.append(cells.BadCell(row, name, f"{why}. {advice}"))
         if is_text_file or not typed:
-            table = table.set_column(position, name, pa.array(numbers) if typed else tidied)
+            table = table.set_column(position, name, cells.from_numpy(numbers) if typed else tidied)
         values.append(numbers)
         bad |= invalid
     if faults and not skip_invalid:
         raise min(faults, key=lambda fault: fault.row)
     kept = np.flatnonzero(~bad)
     if faults:
-        table, values = table.take(kept), [x[kept] for x in values]
+        table, values = table.take(cells.from_numpy(kept)), [x[kept] for x in values]
     mean, spread = values
     return Predictions(
         table, mean, np.sqrt(spread) if source.columns.is_variance else spread, kept, len(bad)
@@ -129,8 +127,14 @@ def _refuse_totals(block: Block, before: int, predictions: Predictions) -> None:
 @contextlib.contextmanager
 def _progress(quiet: bool) -> Iterator[Callable[[int, float | None], None]]:
     """A bar on a terminal; in a log, a line every ten seconds."""
+    if quiet:
+        yield lambda rows, fraction: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TextColumn, TimeRemainingColumn
+
     console, shown = Console(stderr=True), time.monotonic()
-    live = console.is_terminal and not quiet
+    live = console.is_terminal
     columns = (
         *Progress.get_default_columns()[1:3],
         TextColumn("{task.description}"),
@@ -145,7 +149,7 @@ def _progress(quiet: bool) -> Iterator[Callable[[int, float | None], None]]:
             nonlocal shown
             total = None if fraction is None else 1.0
             bar.update(task, description=f"{rows:,} rows", completed=fraction, total=total)
-            if not (live or quiet) and time.monotonic() > shown + 10:
+            if not live and time.monotonic() > shown + 10:
                 shown = time.monotonic()
                 print(f"{rows:,} rows{f', {fraction:.0%}' if fraction else ''}", file=sys.stderr)
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from certified_logei import bounds
 from certified_logei._arguments import Array
 from certified_logei._elementwise import KERNEL
+from certified_logei._tables.cells import as_numpy, from_numpy
 from certified_logei.selection.rows import Objective, Rows
 from certified_logei.selection.stream import Selection
 
@@ -51,7 +52,7 @@ class Scorer:
             lower, upper = bounds.enclose(columns[0], ulps, floor)
             columns += [np.maximum(lower, 0.0) if self.function == "ei" else lower, upper]
         for name, column in zip(self.names, columns, strict=True):
-            table = table.append_column(name, pa.array(column))
+            table = table.append_column(name, from_numpy(column))
         return table
 
 
@@ -65,7 +66,7 @@ class BestRows:
 
     def add(self, table: pa.Table, mean: Array, std: Array) -> None:
         best = self._scorer.best
-        table = table.append_column("", pa.array(mean)).append_column("", pa.array(std))
+        table = table.append_column("", from_numpy(mean)).append_column("", from_numpy(std))
         if self._scorer.function == "log_pi":  # it rises with z, as log EI does at std = 1
             with np.errstate(all="ignore"):
                 z = (mean - best) / np.abs(std)
@@ -78,7 +79,7 @@ class BestRows:
         contenders = self._selection.contenders()
         fresh = np.sort(contenders[contenders >= self._size])
         if len(fresh) or not self._parts:
-            self._parts.append((fresh, table.take(fresh - self._size)))
+            self._parts.append((fresh, table.take(from_numpy(fresh - self._size))))
         self._size += len(table)
         if sum(len(index) for index, _ in self._parts) > 2 * len(contenders):
             contenders.sort()
@@ -87,13 +88,13 @@ class BestRows:
     def _rows(self, wanted: Array) -> pa.Table:
         index = np.concatenate([index for index, _ in self._parts])
         held = pa.concat_tables([table for _, table in self._parts])
-        return held.take(np.searchsorted(index, wanted))
+        return held.take(from_numpy(np.searchsorted(index, wanted)))
 
     def result(self) -> tuple[pa.Table, Array, Array, bool]:
         """The rows, best first, their mean and std, and whether every comparison was decided."""
         summary = self._selection.summary()
         table = self._rows(summary.rows.index)
-        mean, std = (column.to_numpy() for column in table.columns[-2:])
+        mean, std = (as_numpy(column.combine_chunks(), np.float64) for column in table.columns[-2:])
         return table.select(range(table.num_columns - 2)), mean, std, summary.exact
 
 

@@ -18,6 +18,7 @@ from certified_logei._tables.reading import PARQUET, UNSUPPORTED
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _HARMLESS = r"(?i)^ *[+-](([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?%?|inf|infinity|) *$"
+_EMPTY, _QUOTE = cells.from_strings(["", '"'])
 _MAY_START_FORMULA = np.isin(np.arange(256), list(b"=+-@ \t\r\n\f"))
 
 
@@ -26,7 +27,7 @@ def _as_text(column: Any) -> Any:
         text = pc.cast(column, pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, structs and raw bytes
         text = pa.array([None if x is None else str(x) for x in column.to_pylist()], pa.string())
-    return pc.fill_null(text, "") if text.null_count else text
+    return pc.fill_null(text, _EMPTY) if text.null_count else text
 
 
 def _defused(text: Any) -> Any:
@@ -47,7 +48,9 @@ def _quoted(text: Any, separator: str) -> Any:
     special = f'"\r\n{separator}'
     if not cells.holds_any(text, special.encode()):
         return text
-    inside = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    inside = pc.binary_join_element_wise(
+        _QUOTE, pc.replace_substring(text, '"', '""'), _QUOTE, _EMPTY
+    )
     return pc.if_else(pc.match_substring_regex(text, f"[{special}]"), inside, text)
 
 
@@ -68,16 +71,24 @@ class TextWriter:
                 text if safe or i in numeric else _quoted(_defused(text), self._separator)
             )
         fields[-1] = pc.binary_replace_slice(fields[-1], 1 << 30, 1 << 30, "\n")
-        lines = pc.binary_join_element_wise(*fields, self._separator)
+        lines = pc.binary_join_element_wise(*fields, *cells.from_strings([self._separator]))
         return table.column_names, cells.text_bytes(lines)
 
     def write(self, encoded: Any) -> None:
         names, lines = encoded
         if not self._started:
-            header = _quoted(_defused(pa.array(names, pa.string())), self._separator).to_pylist()
+            header = _quoted(_defused(cells.from_strings(names)), self._separator).to_pylist()
             self._stream.write(f"{self._separator.join(header)}\n".encode())
             self._started = True
         self._stream.write(memoryview(lines))
+
+
+def _may_repeat(column: Any) -> bool:
+    """Whether a dictionary may pay. On identifiers it takes longer than all the other writing."""
+    if cells.is_text(column) or pa.types.is_integer(column.type):
+        sample = column.slice(0, 4096)
+        return bool(len(pc.unique(sample)) <= 0.99 * len(sample))
+    return not pa.types.is_floating(column.type)
 
 
 class ParquetWriter:
@@ -93,7 +104,9 @@ class ParquetWriter:
     def write(self, table: Any) -> None:
         if self._writer is None:
             repeating = [
-                field.name for field in table.schema if not pa.types.is_floating(field.type)
+                name
+                for name, column in zip(table.column_names, table.columns, strict=True)
+                if _may_repeat(column)
             ]
             writer = pq.ParquetWriter(self._stream, table.schema, use_dictionary=repeating)
             self._writer = self._files.enter_context(writer)

@@ -1,7 +1,9 @@
 """`certified-logei score`: add a score to each row of a table, or pick the best rows."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import math
 import os
 import stat
@@ -77,9 +79,11 @@ def _refuse_overwriting_input(path: str, output: str | None) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from certified_logei._tables import job  # after parsing, so that --help needs no pyarrow
-
     _check_options(options)
+    from certified_logei._tables import job  # only now, so that --help needs no pyarrow
+
+    # Every file is closed by then, so Python need not search Numba's objects for cycles.
+    atexit.register(gc.freeze)
     if options.output == "-":
         options.output = None
     _refuse_overwriting_input(options.file, options.output)
