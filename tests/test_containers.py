@@ -128,6 +128,18 @@ def test_dask_layouts():
     assert masked.mask.tolist() == (MEAN < 0).tolist()
 
 
+def test_dask_runs_one_task_for_each_chunk():
+    dask, da = require("dask"), require("dask.array")
+    mean, std = da.from_array(MEAN, 2), da.from_array(STD, 2)
+    assert len(cl.log_ei(mean, std, 0.0).dask) == len((mean + std).dask)
+    names = {cl.log_ei(mean, std, best, maximize=up).name for best in (0, 0, 1) for up in (0, 1)}
+    assert len(names) == 4
+    started = []
+    with require("dask.callbacks").Callback(pretask=lambda key, *_: started.append(key)):
+        dask.compute(*cl.ei_grad(mean, std, 0.0), scheduler="synchronous")
+    assert sum("logei" in str(key) and "result" not in str(key) for key in started) == 3
+
+
 def test_dask_errors():
     da, pd = require("dask.array"), require("pandas")
     mean = da.from_array(MEAN, 2)
@@ -172,3 +184,8 @@ def test_xarray_pairs_axes_by_name():
     assert same_bits(result, cl.log_ei(mean.data, STD[:, None], 0.0))
     with pytest.raises(ValueError, match="align"):
         cl.log_ei(mean, std[::-1], 0.0)
+    with pytest.raises(ValueError, match="align"):
+        cl.log_ei(std, std[::-1], 0.0)
+    bare = std.drop_vars("x")
+    for pair in [(std, std), (bare, std), (std, bare), (std, 1.0)]:
+        assert cl.log_ei(*pair, 0.0).indexes["x"].tolist() == LABELS

@@ -22,6 +22,8 @@ def stack(items: Sequence[Any]) -> Any:
 
 def _numbers(value: Any) -> Any:
     """The values, with NaN for pandas' NA."""
+    if value.ndim == 1 and isinstance(value.dtype, np.dtype):
+        return value.to_numpy()
     dtypes = list(value.dtypes) if value.ndim == 2 else [value.dtype]
     if not dtypes or not all(dtype.kind in "biuf" for dtype in dtypes):
         return value.to_numpy()
