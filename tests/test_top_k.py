@@ -19,8 +19,12 @@ from certified_logei import bounds, reference
 from certified_logei.reference.precision import exact, working_precision
 from certified_logei.selection import api, comparison, pool, pruning, scan, top_k
 from certified_logei.selection.stream import Selection
+from certified_logei_kernels.float_mode import UNUSUAL_BITS, exchange_mode
 
 FORMS = list(itertools.product([False, True], [True, False]))  # (lognormal, maximize)
+
+
+record = None  # compiled code can call a global, but not a closure
 
 
 def select(mean, std, best, k, lognormal, maximize):
@@ -199,7 +203,8 @@ def test_pruning_keeps_every_row_that_reaches_the_threshold(dtype):
     @numba.njit
     def marked(mean, std, threshold, attempt):
         verdicts, rows = np.empty(pruning.RUN, np.uint8), (mean, std, 0.0)
-        pruning.judge(rows, 1.0, 0, len(mean), pruning.limits(threshold), attempt, verdicts)
+        bars = pruning.limits(threshold), (np.nan, np.nan, np.nan)
+        pruning.judge(rows, 1.0, 0, len(mean), bars, attempt, verdicts)
         return pruning.append_marked(verdicts, 0, np.empty(pruning.RUN), 0)
 
     pruned, copies = 0, 77  # both the vector loop and its remainder
@@ -325,12 +330,66 @@ def test_small_arrays_with_invalid_rows():
     assert top_k(mean, -1 - 0 * std, 0.3, nan_policy="omit").indices.tolist() == []
     with pytest.raises(ValueError, match="best is nan"):
         top_k(mean, std, np.nan, nan_policy="omit")
+    with pytest.raises(ValueError, match="std is -1"):
+        top_k(mean, -1.0, 0.3, nan_policy="omit")
+
+
+@pytest.mark.parametrize("lognormal, maximize", FORMS)
+def test_copies_keep_their_order(lognormal, maximize):
+    rng = np.random.default_rng(9)
+    mean, std = np.array([-1.0, -2.0, 1.0, 2.0, 0.5, -0.5]), np.array([0, 0, 0, 0, 1.0, 0.3])
+    order = np.array(arb_ranking(mean, std, 0.0, lognormal, maximize))
+    rank = np.minimum(np.argsort(order), 4)  # the last two both have an EI of 0
+    for count, rare in itertools.product([5000, 140_000], [0.0, 1e-3, 0.02, 0.25]):
+        kinds = order[rng.choice(6, count, p=[rare] * 4 + [0.5 - 2 * rare] * 2)]
+        expected = np.argsort(rank[kinds], kind="stable")
+        for k in (1, 100, 1500):
+            top = select(mean[kinds], std[kinds], 0.0, k, lognormal, maximize)
+            assert top.exact and top.indices.tolist() == expected[:k].tolist()
 
 
 def test_near_ties_that_fill_the_pool():
     steps = np.random.default_rng(8).permutation(20 * scan.RUN)
     top = top_k(np.full(len(steps), 5.0), steps * 1e-20, 0.0, 3)
     assert top.indices.tolist() == np.argsort(-steps)[:3].tolist()
+
+
+def test_few_rows_are_scored_in_any_order(monkeypatch):
+    held = []
+
+    @numba.njit
+    def counting_trim(table, count, k, threshold):
+        with numba.objmode():
+            record(count)
+        return pool.trim(table, count, k, threshold)
+
+    monkeypatch.setitem(globals(), "record", held.append)
+    monkeypatch.setattr(scan, "trim", counting_trim)
+    monkeypatch.setattr(scan, "cached_jit", lambda function, key: numba.njit(function))
+    monkeypatch.setattr(scan, "compiled", functools.cache(scan.compiled.__wrapped__))
+    mean, std = ordinary(120_000)
+    for best in (0.3, 40.0):
+        rising = np.argsort(cl.log_ei(mean, std, best))
+        peaked = np.concatenate([rising[::2], rising[::-2]])
+        for order in (np.arange(len(mean)), rising, rising[::-1], peaked):
+            held.clear()
+            top_k(mean[order], std[order], best, 100)
+            assert 100 < sum(held) < len(mean) / 10
+    held.clear()
+    top_k(np.ones(len(mean)), 1.0, 0.3, 100)
+    top_k(np.zeros(len(mean)), 0.0, 0.3, 100)
+    assert sum(held) < len(mean) / 10
+
+
+def test_an_unusual_float_mode_changes_nothing():
+    mean, std = np.array([1e-310, 3e-310, 2e-310]), np.zeros(3)
+    expected = top_k(mean, std, 0.0, 3)
+    previous = exchange_mode(UNUSUAL_BITS)
+    try:
+        top = top_k(mean, std, 0.0, 3)
+    finally:
+        exchange_mode(previous)
+    assert top.indices.tolist() == [1, 2, 0] and same_bits(top.scores, expected.scores)
 
 
 def test_the_scan_visits_every_stretch():

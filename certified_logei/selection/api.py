@@ -138,14 +138,17 @@ def _at_once(
     """One compiled call for plain arrays that need no threads. None for anything unusual."""
     if type(best) is int and abs(best) <= 2**53:
         best = float(best)
-    if not (type(mean) is np.ndarray is type(std) and type(best) in _FLOATS):
+    if type(mean) is not np.ndarray or type(best) not in _FLOATS:
         return None
     size, dtype = mean.size, mean.dtype
+    if type(std) is float and dtype == FLOAT64 and size < _threads.SPLIT_FROM:
+        std, omit = np.full(mean.shape, std), False  # a bad scalar is never omitted
     if not (
-        k > 0
+        type(std) is np.ndarray
+        and k > 0
         and 0 < size < _threads.SPLIT_FROM
-        and (dtype is FLOAT64 or dtype is FLOAT32)
-        and std.dtype is dtype
+        and dtype in (FLOAT64, FLOAT32)
+        and std.dtype == dtype
         and std.shape == mean.shape
         and mean.flags.aligned
         and std.flags.aligned

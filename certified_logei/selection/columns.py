@@ -18,13 +18,13 @@ class Columns:
         self.size, self.one_best = math.prod(shape), arrays["best"].size == 1
 
         def flat(array: Array) -> Array:
-            spread = np.broadcast_to(array, shape)
+            spread = array if array.shape == shape else np.broadcast_to(array, shape)
             return spread.reshape(-1) if spread.flags.c_contiguous else np.squeeze(spread)
 
-        self._arrays = {name: flat(array) for name, array in arrays.items()}
         if self.one_best:
             self._best = _arguments.as_floats("best", named["best"]).astype(FLOAT64).item()
-            del self._arrays["best"]
+            del arrays["best"]
+        self._arrays = {name: flat(array) for name, array in arrays.items()}
         masks: Any = map(np.ma.getmask, named.values())
         self.masks = [flat(mask) for mask in masks if mask is not np.ma.nomask]
         self.direct = all(

@@ -33,13 +33,16 @@ def copy_column(pool: Any, source: int, target: int) -> None:
 
 
 @inlined
-def ties_after(pool: Any, first: int, second: int, sign: float) -> Any:
-    """Whether `second` comes later than `first`, with the same inputs or with both EIs 0."""
-    a, b = _u(first), _u(second)
-    same = (pool[MEAN, a] == pool[MEAN, b]) & (pool[BEST, a] == pool[BEST, b])
-    gap_a, gap_b = sign * (pool[MEAN, a] - pool[BEST, a]), sign * (pool[MEAN, b] - pool[BEST, b])
-    zero = (pool[STD, a] == 0) & (gap_a <= 0) & (gap_b <= 0) & (gap_b > -np.inf)
-    return (same | zero) & (pool[STD, a] == pool[STD, b]) & (pool[POSITION, a] < pool[POSITION, b])
+def inputs_of(pool: Any, column: int) -> Any:
+    return pool[MEAN, _u(column)], pool[STD, _u(column)], pool[BEST, _u(column)]
+
+
+@inlined
+def tie(a: Any, b: Any, sign: float) -> Any:
+    """Whether a valid (mean, std, best) is the same as another, or both have an EI of 0."""
+    gap_a, gap_b = sign * (a[0] - a[2]), sign * (b[0] - b[2])
+    zero = (a[1] == 0) & (gap_a <= 0) & (gap_b <= 0) & (gap_b > -np.inf)
+    return (a[1] == b[1]) & (zero | ((a[0] == b[0]) & (a[2] == b[2])))
 
 
 @cached_jit
@@ -48,19 +51,22 @@ def trim(pool: Any, count: int, k: int, threshold: float) -> tuple[int, float]:
 
     It bisects on the floats' bits, so a pass has no branch and no input needs over 64 passes.
     """
-    low, high = _key(np.float64(threshold).view(np.int64)), _LARGEST_KEY
+    low: Any = _key(np.float64(threshold).view(np.int64))
+    high: Any = _LARGEST_KEY
     while count >= k and low < high:
         middle = (low >> 1) + (high >> 1) + 1
-        reaching, above, below = 0, _LARGEST_KEY, -_LARGEST_KEY
+        # Offsets wrap round: the least is the next key up, and the largest the next one down.
+        reaching, least, largest = 0, ~_u(0), _u(0)
         for i in range(count):
             key = _key(np.float64(pool[LOWER, _u(i)]).view(np.int64))
-            up, down = (key, -_LARGEST_KEY) if key >= middle else (_LARGEST_KEY, key)
+            offset = _u(key) - _u(middle)
             reaching += key >= middle
-            above, below = up if up < above else above, down if down > below else below
+            least = offset if offset < least else least
+            largest = offset if offset > largest else largest
         if reaching < k:
-            high = below
+            high = np.int64(_u(middle) + largest)
         else:
-            low = above
+            low = np.int64(_u(middle) + least)
             if reaching <= k + k // 8:
                 break
     threshold, kept = np.int64(_key(low)).view(np.float64), 0
@@ -112,7 +118,8 @@ def next_tangle(pool: Any, count: int, k: int, sign: float, start: int) -> tuple
     while start < k and start < count:
         stop, least, tied = start + 1, pool[LOWER, _u(start)], True
         while stop < count and not least > pool[UPPER, _u(stop)]:
-            tied &= ties_after(pool, stop - 1, stop, sign)
+            tied &= tie(inputs_of(pool, stop - 1), inputs_of(pool, stop), sign)
+            tied &= pool[POSITION, _u(stop - 1)] < pool[POSITION, _u(stop)]
             least = pool[LOWER, _u(stop)] if pool[LOWER, _u(stop)] < least else least
             stop += 1
         if not tied:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 
-from certified_logei.selection.pool import inlined
+from certified_logei.selection.pool import inlined, tie
 from certified_logei_kernels.llvm import BIT, INT64
 
 # With a = |z|, h(-a) is convex and falls, so it lies below its chords and then below a constant.
@@ -56,16 +56,16 @@ def best_at(best: Any, position: Any) -> Any:
     return np.float64(best[position])
 
 
-@register_jitable(fastmath=False, error_model="numpy")
+@inlined
 def judge(
     rows: Any, sign: float, start: int, stop: int, bars: Any, attempt: int, verdicts: Any
 ) -> None:
-    """Mark the rows of a run that may reach the threshold whose `limits` are `bars`.
+    """Mark the rows of a run that may pass `bars`: the `limits`, and inputs not to tie with.
 
-    Either test is sound alone and one is usually enough, so attempts 0 and 1 try each before both.
+    Each test is sound alone and one is usually enough, so attempts 0 and 1 try one before all.
     An invalid row is always marked, so validation costs no pass of its own.
     """
-    (mean, std, best), (ceiling, reach) = rows, bars
+    (mean, std, best), ((ceiling, reach), cutoff) = rows, bars
 
     def by(chords: bool, tail: bool) -> None:
         for i in range(stop - start):
@@ -74,6 +74,8 @@ def judge(
             lifted = np.float64(std[row]) + LIFT
             beaten = chords & _below_chords(gap, lifted, ceiling)
             beaten |= tail & _in_tail(gap, lifted, reach)
+            inputs = np.float64(mean[row]), np.float64(std[row]), best_at(best, row)
+            beaten |= chords & tail & tie(cutoff, inputs, sign)
             verdicts[i] = not (beaten & (gap > -np.inf) & (std[row] >= 0))
 
     if attempt == 0:
@@ -86,8 +88,7 @@ def judge(
         verdicts[np.uint64(i)] = 0
 
 
-@intrinsic
-def _word(context: Any, verdicts: Any, number: Any) -> Any:
+def _load_word(context: Any, verdicts: Any, number: Any) -> Any:
     """Eight verdicts as one integer."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -98,9 +99,11 @@ def _word(context: Any, verdicts: Any, number: Any) -> Any:
     return types.int64(verdicts, types.int64), generate
 
 
-@intrinsic
-def _lowest_bit(context: Any, word: Any) -> Any:
+def _count_trailing_zeros(context: Any, word: Any) -> Any:
     return word(word), lambda _, builder, __, args: builder.cttz(args[0], BIT(0))
+
+
+_word, _lowest_bit = intrinsic(_load_word), intrinsic(_count_trailing_zeros)
 
 
 @inlined

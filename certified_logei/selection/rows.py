@@ -42,7 +42,7 @@ class Rows:
 
     @property
     def index(self) -> Array:
-        return self.position.astype(np.int64)
+        return np.asarray(self.position, np.int64)
 
     def __len__(self) -> int:
         return len(self.mean)

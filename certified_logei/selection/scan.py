@@ -20,9 +20,9 @@ from certified_logei.selection.pool import (
     STD,
     UPPER,
     copy_column,
+    inputs_of,
     next_tangle,
     sort,
-    ties_after,
     trim,
 )
 from certified_logei.selection.pruning import CROWDED, RUN, append_marked, best_at, judge, limits
@@ -35,13 +35,14 @@ FINISHED, ORDERED, UNUSUAL_MODE = -1, -2, -3
 # Stretches of runs are visited in golden-ratio order, so that sorted input prunes too.
 STRETCHES, LEAP = 128, 79
 _LARGEST = float(np.finfo(np.float64).max)
+_NO_ROW = (np.nan, np.nan, np.nan)
 _u = np.uint64
 
 
 def new_pool(size: int, k: int, ties: int = 2 * RUN) -> Array:
-    """A pool for the best k of `size` rows. Its last column is the scan's own."""
+    """A pool for the best k of `size` rows."""
     room = 2 * k + RUN + ties
-    return np.empty((FIELDS, (room if room < size else size) + 1))
+    return np.empty((FIELDS, room if room < size else size))
 
 
 @functools.cache
@@ -74,45 +75,49 @@ def compiled(function: str, maximize: bool, *dtypes: np.dtype[Any]) -> Callable[
         """
         if read_register() & UNUSUAL_BITS:
             return UNUSUAL_MODE, 0, -1
-        size, last = len(mean), pool.shape[1] - 1
+        size, verdicts, found = len(mean), np.empty(RUN, np.uint8), pool[POSITION]
+        crammed = size if size <= len(found) else len(found) - RUN  # past it, a run may not fit
         runs = (size + RUN - 1) // RUN
         stretch = (runs + STRETCHES - 1) // STRETCHES
         steps = runs if runs < 3 else STRETCHES * stretch
-        verdicts, found = np.empty(RUN, np.uint8), pool[POSITION]
-        count, seen, invalid, tangled, has_cutoff = np.int64(0), 0, -1, False, False
+        count: Any = np.int64(0)
+        invalid: Any = -1
+        seen, attempt, tangled = 0, 0, False
+        cutoff, cutoff_position = _NO_ROW, np.inf  # a k-th row: later ones that tie with it are out
         while True:
-            old, attempt, bars = count, 0, limits(threshold)
-            while step < steps and count < old + k + 16 and (count + RUN <= last or size <= last):
-                run = (
-                    step
-                    if runs < 3
-                    else step // stretch * LEAP % STRETCHES * stretch + step % stretch
-                )
-                start = run * RUN
-                stop = start + RUN if start + RUN < size else size
-                if run >= runs:
+            old, least = count, limits(-np.inf if lognormal else threshold)
+            enough = old + (old if tangled else k) + 16  # so that trimming takes linear time
+            while step < steps and count < enough and count <= crammed:
+                turn = step // stretch * LEAP % STRETCHES
+                start = RUN * (step if runs < 3 else turn * stretch + step % stretch)
+                stop, later = start + RUN if start + RUN < size else size, start > cutoff_position
+                if start >= size:
                     pass
-                elif lognormal or threshold == -np.inf:
+                elif (lognormal or threshold == -np.inf) and not later:
                     for i in range(stop - start):
                         found[_u(count + i)] = start + i
                     count, seen = count + stop - start, seen + 1
                 else:
+                    bars = least, cutoff if later else _NO_ROW
                     judge((mean, std, best), sign, start, stop, bars, attempt, verdicts)
                     grown = append_marked(verdicts, start, found, count)
                     # In random order, about k / seen rows of a run deserve to stay.
-                    if attempt < 2 and grown - count > CROWDED + 3 * (k // (seen + 1)):
+                    deserving = 0 if later else k // (seen + 1)
+                    if attempt < 2 and grown - count > CROWDED + 3 * deserving:
                         attempt += 1
                         continue
                     count, seen = grown, seen + 1
                 step += 1
 
-            end, count = count, old
-            for i in range(old, end):
-                row, j = _u(np.int64(found[_u(i)])), _u(count)
-                pool[MEAN, j], pool[STD, j] = mean[row], std[row]
-                pool[BEST, j], found[j] = best_at(best, row), found[_u(i)]
-                masked = len(hidden) > 0 and hidden[row]
-                count += not (masked or (has_cutoff and ties_after(pool, last, count, sign)))
+            for i in range(old, count):
+                row, j = _u(np.int64(found[_u(i)])), _u(i)
+                pool[MEAN, j], pool[STD, j], pool[BEST, j] = mean[row], std[row], best_at(best, row)
+            if len(hidden) > 0:
+                end, count = count, old
+                for i in range(old, end):
+                    if not hidden[_u(np.int64(found[_u(i)]))]:
+                        copy_column(pool, i, count)
+                        count += 1
 
             means, stds, bests = pool[MEAN][old:count], pool[STD][old:count], pool[BEST][old:count]
             lower, upper = pool[LOWER][old:count], pool[UPPER][old:count]
@@ -128,15 +133,15 @@ def compiled(function: str, maximize: bool, *dtypes: np.dtype[Any]) -> Callable[
                     if upper[i] != upper[i]:
                         lower[i], position = -np.inf, np.int64(found[_u(old + i)])
                         invalid = position if invalid < 0 or position < invalid else invalid
-            count, threshold = trim(pool, count, k, threshold)
+            count, raised = trim(pool, count, k, threshold)
+            threshold, attempt = raised, 0 if raised > threshold else attempt
 
             answers = step == steps and len(indices) > 0
             if answers or (count > k + k // 2 + 8 and not tangled):  # ties, which `trim` must keep
                 sort(pool, count)
                 tangled = next_tangle(pool, count, k, sign, np.int64(0))[1] > 0
                 if count >= k and not tangled:
-                    count, has_cutoff = k, True
-                    copy_column(pool, k - 1, last)
+                    count, cutoff, cutoff_position = k, inputs_of(pool, k - 1), found[k - 1]
             if answers and not tangled:
                 for i in range(count):
                     indices[i] = found[i]
@@ -145,7 +150,7 @@ def compiled(function: str, maximize: bool, *dtypes: np.dtype[Any]) -> Callable[
                 return ORDERED, count, invalid
             if step == steps:
                 return FINISHED, count, invalid
-            if count + RUN > last and size > last:
+            if count > crammed:
                 return step, count, invalid
 
     def given(dtype: Any) -> Any:
