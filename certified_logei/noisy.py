@@ -9,8 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from certified_logei import _arguments, _containers, _threads
-from certified_logei._composite_jit import of_terms
 from certified_logei._jit import compiles_as
+from certified_logei._noisy_jit import of_terms
 from certified_logei._results import handed_over
 from certified_logei.analytic import NanPolicy
 from certified_logei_kernels import nei
