@@ -1,5 +1,7 @@
 """What the batch functions accept. The rules for shapes also run in compiled code."""
 
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,10 +9,11 @@ import numpy as np
 from numba.extending import register_jitable
 
 from certified_logei import _arguments, _containers
-from certified_logei._arguments import Array
+from certified_logei._arguments import FLOAT32, FLOAT64, Array
 from certified_logei_kernels.batch_terms import TEMPERATURES
 
 Shape = tuple[int, ...]
+_FLOATS = {FLOAT32, FLOAT64}
 TAU_RELU, TAU_MAX, ETA = 1e-6, 1e-2, 1e-3
 COLDEST, HOTTEST = TEMPERATURES
 TEMPERATURE_RULE = f"it must lie between {COLDEST:g} and {HOTTEST:g}"
@@ -39,13 +42,24 @@ def fits(shape: Shape, target: Shape) -> bool:
 register_jitable(fits)
 
 
+def aligned_floats(name: str, value: Any) -> Array:
+    """`as_floats`, in memory that compiled code can read."""
+    if type(value) is float:
+        return np.array(value)
+    if type(value) is not np.ndarray or value.dtype not in _FLOATS:
+        value = _arguments.as_floats(name, value)
+    array: Array = value if value.flags.aligned else value.copy()
+    return array
+
+
 def plain_floats(name: str, value: Any) -> Array:
     """`as_floats` for a result that cannot carry a mask, so a masked element is refused."""
-    value = _containers.stacked(value)
-    if _containers.kind_of([value]) == "masked":
-        reason = "a masked element has no value. Fill it or leave it out"
-        _arguments.refuse(name, value, np.ma.getmaskarray(value), reason)
-    return _arguments.as_floats(name, value)
+    if type(value) is not np.ndarray and type(value) is not float:
+        value = _containers.stacked(value)
+        if _containers.kind_of([value]) == "masked":
+            reason = "a masked element has no value. Fill it or leave it out"
+            _arguments.refuse(name, value, np.ma.getmaskarray(value), reason)
+    return aligned_floats(name, value)
 
 
 def _require(holds: bool, name: str, shape: Shape, rule: str, beside: str = "") -> None:
@@ -55,6 +69,18 @@ def _require(holds: bool, name: str, shape: Shape, rule: str, beside: str = "") 
 
 def check_samples(shape: Shape) -> None:
     _require(len(shape) >= 2 and shape[0] > 0 and shape[-1] > 0, "samples", shape, SAMPLES_RULE)
+
+
+@functools.lru_cache(maxsize=256)
+def check_shapes(samples: Shape, best: Shape) -> None:
+    check_samples(samples)
+    check_best("best", best, samples)
+
+
+@functools.lru_cache(maxsize=256)
+def checked_baseline(samples: Shape, shape: Shape) -> Shape:
+    check_samples(samples)
+    return baseline_shape(shape, samples)
 
 
 def check_best(name: str, shape: Shape, samples: Shape, of: str = "samples") -> None:
@@ -92,10 +118,11 @@ def check_same_constraints(count: int, baseline_count: int) -> None:
 
 
 def stacked(constraints: Mapping[str, Array], shape: Shape) -> Array:
+    """The constraints in float64, with the axes (constraint, row, point)."""
     stack = np.empty((len(constraints), *shape))
     for layer, array in zip(stack, constraints.values(), strict=True):
         layer[...] = array
-    return stack
+    return stack.reshape(len(stack), math.prod(shape[:-1]), shape[-1])
 
 
 def temperature(name: str, value: Any) -> float:
@@ -117,6 +144,6 @@ def etas(eta: Any, count: int) -> list[float]:
 
 
 def check_fat(fat: Any) -> bool:
-    if not isinstance(fat, bool | np.bool_):
+    if not isinstance(fat, (bool, np.bool_)):
         raise TypeError(f"fat is {fat!r}; it must be True or False.")
     return bool(fat)

@@ -16,9 +16,9 @@ from certified_logei_kernels import nei
 
 @compiled_only
 def _boxed(x: Any, shape: Any, box: Any) -> Any:
-    """`x`, broadcast to `shape`, with the three axes of `box`."""
+    """`x` with three axes, which broadcast to `box` as `x` does to `shape`."""
     if not isinstance(x, types.Array):
-        return lambda x, shape, box: np.broadcast_to(np.full(1, np.float64(x)), box)
+        return lambda x, shape, box: np.full((1, 1, 1), np.float64(x))
     if not isinstance(x.dtype, types.Float):
         return lambda x, shape, box: _boxed(x.astype(np.float64), shape, box)
 
@@ -75,7 +75,7 @@ def _reduce(name: Any, inputs: Any, axis: Any, maximize: Any) -> Any:
         d_mean = np.empty(shape if gradient else nothing, dtype)
         d_std, flat = np.empty_like(d_mean), box if gradient else (0, 0, 0)
         mean, std = _boxed(inputs[0], shape, box), _boxed(inputs[1], shape, box)
-        operands = mean, std, _boxed(inputs[2], shape, box), values
+        operands = mean, std, _boxed(inputs[2], shape, box), box, values
         if maximize:
             up(*operands + (d_mean.reshape(flat), d_std.reshape(flat), 0, values.size))
         else:

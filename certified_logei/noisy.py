@@ -2,19 +2,29 @@
 
 import functools
 import math
-from typing import Any
+import operator
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from certified_logei import _arguments, _containers, _threads
+from certified_logei._arguments import FLOAT32, FLOAT64, Array
+from certified_logei._batch_arguments import Shape, aligned_floats, fits
 from certified_logei._jit import compiles_as
 from certified_logei._noisy_jit import of_terms
 from certified_logei._results import handed_over
 from certified_logei.analytic import NanPolicy
 from certified_logei_kernels import nei
-from certified_logei_kernels.float_mode import default_float_mode
+from certified_logei_kernels.compiled import entry_point
+from certified_logei_kernels.float_mode import exchange_mode
+
+_NAMES = ("mean", "std", "best")
+_PLAIN = {np.ndarray, float}
+_NO_SLOPES = {dtype: (np.empty((0, 0, 0), dtype),) * 2 for dtype in (FLOAT32, FLOAT64)}
 
 
 def _checked_axis(axis: int, shape: tuple[int, ...], best_shape: tuple[int, ...]) -> int:
@@ -29,48 +39,99 @@ def _checked_axis(axis: int, shape: tuple[int, ...], best_shape: tuple[int, ...]
     return axis
 
 
+class _Plan(NamedTuple):
+    """What follows from the arguments' shapes and types alone."""
+
+    shape: Shape
+    value_shape: Shape
+    box: tuple[int, int, int]  # the axes before the terms as one, the terms, and the rest as one
+    boxes: list[Shape | None]  # each argument's; None if it must be broadcast first
+    reduction: Callable[..., bool]
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(gradient: bool, axis: int, maximize: bool, dtype: Any, *layouts: Any) -> _Plan:
+    """`layouts` holds the shape and the item size of each argument in turn."""
+    shapes, sizes = layouts[::2], layouts[1::2]
+    named = {name: SimpleNamespace(shape=each) for name, each in zip(_NAMES, shapes, strict=True)}
+    shape = _arguments.broadcast_shape(named)
+    axis = _checked_axis(axis, shape, shapes[2])
+
+    def boxed(given: Shape) -> tuple[int, int, int]:
+        full = (1,) * (len(shape) - len(given)) + given
+        return math.prod(full[:axis]), full[axis], math.prod(full[axis + 1 :])
+
+    box = boxed(shape)
+    boxes = [each if fits(each, box) else None for each in map(boxed, shapes)]
+    kernel = nei.reduction(maximize, gradient, tuple(8 * n for n in sizes), 8 * dtype.itemsize)
+    return _Plan(shape, shape[:axis] + shape[axis + 1 :], box, list(boxes), entry_point(kernel))
+
+
+def _checked_out(out: Any, gradient: bool, plan: _Plan, dtype: Any) -> tuple[Array, ...]:
+    shapes = [plan.value_shape, *[plan.shape] * (2 * gradient)]
+    targets = out if isinstance(out, tuple) else (out,)
+    if len(targets) != len(shapes):
+        raise TypeError(f"out must hold {len(shapes)} NumPy array(s).")
+    for target, wanted in zip(targets, shapes, strict=True):
+        _arguments.check_outputs(target, 1, wanted, dtype)
+    if gradient:
+        _arguments.check_outputs(targets[1:], 2, plan.shape, dtype)
+    return targets
+
+
 def _reduce(
     gradient: bool, axis: int, maximize: bool, out: Any, nan_policy: str, workers: Any, *args: Any
 ) -> Any:
-    named = dict(zip(("mean", "std", "best"), args, strict=True))
-    call = functools.partial(_reduce, gradient, axis, maximize, out, nan_policy, workers)
-    if (result := _containers.dispatch(call, named, out, axis)) is not None:
-        return result
-    raises, maximize = _arguments.raises_on_nan(nan_policy), _arguments.check_direction(maximize)
+    if not _PLAIN.issuperset(map(type, args)):
+        call = functools.partial(_reduce, gradient, axis, maximize, out, nan_policy, workers)
+        named = dict(zip(_NAMES, args, strict=True))
+        if (result := _containers.dispatch(call, named, out, axis)) is not None:
+            return result
+    raises = _arguments.raises_on_nan(nan_policy)
+    maximize = maximize is True or _arguments.check_direction(maximize)
     if workers is not None:
         _threads.thread_count(workers)
-    with default_float_mode():
-        arrays = {name: _arguments.as_floats(name, x) for name, x in named.items()}
-        shape, dtype = _arguments.broadcast_shape(arrays), _arguments.result_dtype(*args[:2])
-        axis = _checked_axis(axis, shape, arrays["best"].shape)
-        shapes = [shape[:axis] + shape[axis + 1 :], *[shape] * (2 * gradient)]
+    mode = exchange_mode(0)  # as `default_float_mode`, which costs more than a small call does
+    try:
+        arrays = mean, std, best = list(map(aligned_floats, _NAMES, args))
+        dtype = mean.dtype
+        if not (mean is args[0] and std is args[1] and dtype is std.dtype):
+            dtype = _arguments.result_dtype(*args[:2])
+        layouts = mean.shape, mean.itemsize, std.shape, std.itemsize, best.shape, best.itemsize
+        plan = _plan(gradient, operator.index(axis), maximize, dtype, *layouts)
+        shape, value_shape, box, boxes, reduction = plan
         if out is not None:
-            out = out if isinstance(out, tuple) else (out,)
-            if len(out) != len(shapes):
-                raise TypeError(f"out must hold {len(shapes)} NumPy array(s).")
-            for target, wanted in zip(out, shapes, strict=True):
-                _arguments.check_outputs(target, 1, wanted, dtype)
-            if gradient:
-                _arguments.check_outputs(out[1:], 2, shape, dtype)
+            out = _checked_out(out, gradient, plan, dtype)
 
-        count = shape[axis]
-        box = math.prod(shape[:axis]), count, math.prod(shape[axis + 1 :])
-        inputs = [
-            np.broadcast_to(np.require(x, None, "A"), shape).reshape(box) for x in arrays.values()
-        ]
-        values = np.empty(box[0] * box[2], dtype)
-        slopes = [np.empty(box if gradient else (0, 0, 0), dtype) for _ in range(2)]
-        input_bits = tuple(8 * x.itemsize for x in inputs)
-        reduction = nei.reduction(maximize, gradient, input_bits, 8 * dtype.itemsize)
+        if None in boxes:
+            pairs = zip(arrays, boxes, strict=True)
+            mean, std, best = (x if own else np.broadcast_to(x, shape) for x, own in pairs)
+        count, columns = box[1], box[0] * box[2]
+        values = np.empty(columns, dtype)
+        slopes = (np.empty(box, dtype), np.empty(box, dtype)) if gradient else _NO_SLOPES[dtype]
+        inputs = mean.reshape(boxes[0] or box), std.reshape(boxes[1] or box)
+        operands = *inputs, best.reshape(boxes[2] or box), box, values, *slopes
+        if count * columns < _threads.SPLIT_FROM:
+            has_nan = reduction(*operands, 0, columns)
+        else:
+            has_nan = _in_threads(reduction, operands, count, columns, workers)
+        if raises and (has_nan or not columns):
+            _arguments.check_values(dict(zip(_NAMES, arrays, strict=True)))
+        results: Any = values.reshape(value_shape)
+        if gradient:
+            results = results, slopes[0].reshape(shape), slopes[1].reshape(shape)
+        if out is None and value_shape:
+            return results
+        return handed_over(results if gradient else [results], dtype, out)
+    finally:
+        exchange_mode(mode)
 
-        def piece(start: int, stop: int) -> Any:
-            return reduction(*inputs, values, *slopes, start // count, stop // count)
 
-        has_nan = any(_threads.in_pieces(piece, math.prod(box), workers))
-        if raises and (has_nan or not values.size):
-            _arguments.check_values(arrays)
-        results = [y.reshape(each) for y, each in zip([values, *slopes], shapes, strict=False)]
-        return handed_over(results, dtype, out)
+def _in_threads(reduction: Any, operands: Any, count: int, columns: int, workers: Any) -> bool:
+    def piece(start: int, stop: int) -> Any:
+        return reduction(*operands, start // count, stop // count)
+
+    return any(_threads.in_pieces(piece, count * columns, workers))
 
 
 @compiles_as(of_terms)

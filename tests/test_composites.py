@@ -8,6 +8,7 @@ from support import DTYPES, require, same_bits
 import certified_logei as cl
 from certified_logei.certify.probes import hard_inputs
 from certified_logei.reference.measure import errors
+from certified_logei_kernels import nei
 
 INF = math.inf
 
@@ -164,3 +165,36 @@ def test_nei_in_compiled_code():
 
     mean = np.random.default_rng(4).normal(size=(4, 6))
     assert all(map(same_bits, numba.njit(score)(mean), score(mean)))
+
+
+@pytest.mark.parametrize("maximize", [True, False])
+def test_nei_keeps_slopes_whose_density_underflows(maximize):
+    sign, z = 1 if maximize else -1, np.array([-37.0, -38.4, -39.0, -45.0, -51.0, -57.0])
+    for size in (2.0**-897, 2.0**-500, 0.9, 1.1, 2.0**40, 2.0**899):
+        mean, std = sign * np.append(z, 1.0) * size, np.full(7, size)
+        found = cl.log_nei_grad(mean, std, 0.0, maximize=maximize)
+        ulps = errors("log_nei_grad", found, mean, std, 0.0, maximize=maximize, dtype="f8")
+        assert max(ulps) <= 16, size
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_column_of_nei_is_the_same_alone_in_rows_and_in_tiles(dtype):
+    rng = np.random.default_rng(5)
+    centre = np.append(np.full(300, -40.0), rng.choice([0, -35.3, -38, -1e3], 400))
+    std = rng.uniform(0.98, 1.02, (2, 3, 700)).astype(dtype)
+    mean = (centre + rng.normal(0, 0.2, std.shape)).astype(dtype)
+    for best in (rng.normal(0, 0.1, (2, 3, 1)), rng.normal(0, 0.1, (1, 1, 700))):
+        found = cl.log_nei_grad(mean, std, best, axis=1)
+        assert same_bits(found[0], cl.log_nei(mean, std, best, axis=1))
+        best = np.broadcast_to(best, mean.shape)
+        for cut in (np.s_[::-1, :, ::-2], np.s_[:, :, 290:390], np.s_[:, :, 330:333]):
+            part = cl.log_nei_grad(mean[cut], std[cut], best[cut], axis=1)
+            assert all(map(same_bits, part, (found[0][cut[::2]], found[1][cut], found[2][cut])))
+        for j in range(0, 700, 7):
+            alone = cl.log_nei_grad(mean[1, :, j], std[1, :, j], best[1, :, j])
+            assert all(map(same_bits, alone, (each[1, ..., j] for each in found)))
+
+
+def test_remote_columns_are_outside_the_direct_range():
+    largest = cl.log_ei(-nei.REMOTE * nei.REMOTE_STD, nei.REMOTE_STD, 0.0)
+    assert largest + math.log(2**41) < -math.log(nei.DIRECT_RANGE)

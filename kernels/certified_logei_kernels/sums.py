@@ -2,18 +2,32 @@
 
 import math
 
-from certified_logei_kernels.density import density
+from certified_logei_kernels.density import VANISHED, bare_density, density
+from certified_logei_kernels.ei import ei
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Real, real
 from certified_logei_kernels.log import log_plus
 from certified_logei_kernels.log_ei import log_ei_grad
 from certified_logei_kernels.mills import PEAK_DENSITY
-from certified_logei_kernels.primitives import Pair, is_finite, nan_unless, pair_sum, select
+from certified_logei_kernels.primitives import (
+    ONE,
+    ZERO,
+    Pair,
+    is_finite,
+    nan_unless,
+    pair_sum,
+    select,
+)
 from certified_logei_kernels.scaled import Scaled, select_scaled
 from certified_logei_kernels.standardise import standardise, toward_mean
 from certified_logei_kernels.tail import tail
 from certified_logei_kernels.wide import exp_with_square, exponential, widen
 
+# A sum of EIs within this factor of 1 lost nothing to underflow or overflow.
+DIRECT_RANGE = 2.0**900
+# Times this, Phi and phi are normal numbers wherever their quotient by such a sum is not 0.
+LIFT_EXPONENT = 960
+LIFT = 2.0**LIFT_EXPONENT
 # Past this, the rounding error of a shift is no longer a small relative error of its exponential.
 LARGE_SHIFT = 2.0**30
 
@@ -35,6 +49,26 @@ def log_mean(fmt: Format, total: Real, count: Real, shift: Real) -> tuple[Real, 
     """log(total * exp(shift) / count)."""
     value = select(total > 0.0, shift + log_plus(fmt, total, count), -math.inf)
     return nan_unless(total >= 0.0, value)
+
+
+def lifted_ei_grad(
+    fmt: Format, mean: Real, std: Real, best: Real, *, maximize: bool
+) -> tuple[Real, ...]:
+    """(EI, LIFT * Phi(z), LIFT * phi(z)), where a tie at std = 0 has no slope.
+
+    It repeats the steps of `ei_grad`, so that `graph.inlined` shares them with the value.
+    """
+    high, low = (mean, best) if maximize else (best, mean)
+    x = standardise(fmt, high, std, low, True)
+    differs = (high < low) | (high > low)
+    z = Pair(select(differs, x.z.high, ZERO), select(differs, x.z.low, ZERO))
+    phi = bare_density(fmt, z)
+    _, g1, g2 = tail(fmt, abs(z.high))
+    lift = Scaled(ONE, select(std > 0.0, LIFT_EXPONENT, VANISHED.exponent))
+    smaller_side = (phi / Scaled(g2) * Scaled(g1) * lift).rounded(fmt)
+    cdf = select(x.improves, LIFT - smaller_side, smaller_side)
+    value = ei(fmt, mean, std, best, maximize=maximize)
+    return value, toward_mean(cdf, maximize), (phi * lift).rounded(fmt)
 
 
 def term_slopes(
