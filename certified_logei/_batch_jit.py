@@ -103,7 +103,7 @@ def _temperatures(tau_relu: Any, tau_max: Any, eta: Any, count: Any) -> Any:
 def _scores(
     samples: Any, best: Any, constraints: Any, maximize: Any, fat: Any, heat: Any, depth: Any
 ) -> Any:
-    """As `batch.scores`."""
+    """As `_batch_scores.scores`."""
     if not isinstance(samples, types.Array) or samples.ndim < 2:
         raise TypeError(_BAD_SAMPLES)
     if not isinstance(samples.dtype, types.Float | types.Integer):
@@ -147,15 +147,27 @@ def _scores(
 
 @compiled_only
 def _best_feasible(
-    baseline: Any, constraints: Any, fallback: Any, maximize: Any, samples: Any, others: Any
+    baseline: Any,
+    constraints: Any,
+    fallback: Any,
+    maximize: Any,
+    samples: Any,
+    others: Any,
+    full: Any,
 ) -> Any:
-    """As `batch.best_feasible`, with the axes of `samples`, whose constraints are `others`."""
+    """As in `_batch_scores.noisy_arguments`. `others` are the constraints of `samples`."""
     if not isinstance(baseline, types.Array) or baseline.ndim not in (2, samples.ndim):
         raise TypeError(_BAD_BASELINE)
     incumbents, ones = kernels.incumbents(), (1,) * (samples.ndim - baseline.ndim)
 
     def implementation(
-        baseline: Any, constraints: Any, fallback: Any, maximize: Any, samples: Any, others: Any
+        baseline: Any,
+        constraints: Any,
+        fallback: Any,
+        maximize: Any,
+        samples: Any,
+        others: Any,
+        full: Any,
     ) -> Any:
         shape = baseline.shape[:1] + ones + baseline.shape[1:]
         if not (fits(shape[:-1], samples.shape[:-1]) and shape[0] == samples.shape[0]):
@@ -163,14 +175,17 @@ def _best_feasible(
         stack = _stacked(constraints, baseline.shape)
         if len(stack) != _count(others):
             raise ValueError("constraints and baseline_constraints differ in length.")
-        best, shares = _per_draw(fallback, baseline.shape[:-1]), np.empty(shape)
+        best, shares = (
+            _per_draw(fallback, baseline.shape[:-1]),
+            np.empty((shape[0] if full else 0, *shape[1:])),
+        )
         rows, points = best.size, shape[-1]
         incumbents(
             _contiguous(baseline, best).reshape(rows, points),
             stack.reshape(len(stack), rows, points),
             1.0 if maximize else -1.0,
             best.reshape(rows),
-            shares.reshape(rows, points),
+            shares.reshape(rows if full else 0, points),
         )
         return best.reshape(shape[:-1]), shares
 
@@ -286,7 +301,7 @@ def of_baseline(name: str) -> Callable[..., Any]:
         out: Any = None,
     ) -> Any:
         best, shares = _best_feasible(
-            baseline, baseline_constraints, fallback, maximize, samples, constraints
+            baseline, baseline_constraints, fallback, maximize, samples, constraints, full
         )
         heat, depth = (tau_relu, tau_max, eta), 2 if full else int(grad)
         results = _scores(samples, best, constraints, maximize, fat, heat, depth)

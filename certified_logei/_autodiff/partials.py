@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 import certified_logei as cl
-from certified_logei import batch
 from certified_logei._arguments import FLOAT32, FLOAT64, Array
 from certified_logei._autodiff.operation import Operation
+from certified_logei._batch_arguments import ETA
+from certified_logei._batch_scores import noisy_arguments, scores
 from certified_logei.lognormal import rounded_log
 from certified_logei_kernels.float_mode import exchange_mode
 
@@ -123,6 +124,27 @@ def _constrained(operation: Operation, args: list[Any], wanted: Wanted) -> Resul
     ]
 
 
+def _one_number(x: Any) -> Any:
+    if type(x) is float:
+        return x
+    if np.size(x) != 1:
+        raise ValueError("tau_relu, tau_max and eta must be the same throughout a call or a vmap.")
+    return np.asarray(x).item()
+
+
+def _per_draw(x: Any) -> Any:
+    return x[..., 0] if type(x) is np.ndarray else x
+
+
+def _draws_first(args: list[Any], axis: int) -> list[Any]:
+    """The arrays, broadcast but for their last axis, and with vmap's axes behind the draws."""
+    common = np.broadcast_shapes(*(np.shape(x)[:-1] for x in args))
+    return [
+        np.moveaxis(np.broadcast_to(x, (*common, x.shape[-1])), axis, 0) if np.ndim(x) else x
+        for x in args
+    ]
+
+
 def _batch(operation: Operation, args: list[Any], wanted: Wanted) -> Results:
     """The operands are samples, best or baseline, tau_relu, tau_max, and (constraint, eta) pairs.
 
@@ -131,46 +153,25 @@ def _batch(operation: Operation, args: list[Any], wanted: Wanted) -> Results:
     name, maximize, nan_policy, variant, axis = operation
     step = 3 if name == "q_log_nei" else 2
     end = len(args) - (len(args) - 4) % step
-    if any((*wanted[2:4], *wanted[5:end:step])):
+    if wanted[2] or wanted[3] or any(wanted[5:end:step]):
         raise NotImplementedError("There is no derivative in tau_relu, tau_max or eta.")
-    heat = [args[2], args[3], *args[5:end:step]]
-    if any(np.size(x) != 1 for x in heat):
-        raise ValueError("tau_relu, tau_max and eta must be the same throughout a call or a vmap.")
-    tau_relu, tau_max, *eta = (np.asarray(x).item() for x in heat)
-    common = np.broadcast_shapes(*(np.shape(x)[:-1] for x in args))
-    mapped = len(common) + 1 + axis
-
-    def draws_first(x: Any) -> Any:
-        return (
-            np.moveaxis(np.broadcast_to(x, (*common, x.shape[-1])), axis, 0)
-            if mapped and np.ndim(x)
-            else x
-        )
-
-    def per_draw(x: Any) -> Any:
-        return draws_first(x)[..., 0] if np.ndim(x) else x
-
-    samples, constraints = draws_first(args[0]), [draws_first(c) for c in args[4:end:step]]
+    tau_relu, tau_max, *eta = map(_one_number, (args[2], args[3], *args[5:end:step]))
+    mapped = args[0].ndim + axis  # vmap gives every operand that has axes the same number
+    moved = _draws_first(args, axis) if mapped else args
+    samples, best, constraints = moved[0], moved[1], moved[4:end:step]
+    shares: Any = 1.0
     if name == "q_log_ei":
-        best, shares = per_draw(args[1]), np.ones(1)
+        best = _per_draw(best)
     else:
-        known = [draws_first(c) for c in args[6:end:step]]
-        fallback = per_draw(args[end]) if end < len(args) else None
-        _, _, best, shares = batch.noisy_arguments(
-            samples, draws_first(args[1]), constraints, known, fallback, maximize, nan_policy
+        fallback = _per_draw(moved[end]) if end < len(args) else None
+        known, with_shares = moved[6:end:step], wanted[1] or any(wanted[end:])
+        _, best, _, shares = noisy_arguments(
+            samples, best, constraints, known, fallback, maximize, nan_policy, with_shares
         )
     depth = 2 if any(wanted[4:end:step]) else int(any(wanted))
-    value, d_samples, d_best, d_constraints = batch.scores(
-        samples,
-        best,
-        constraints,
-        maximize,
-        variant == "fat",
-        tau_relu,
-        tau_max,
-        eta,
-        nan_policy,
-        depth,
+    smoothing = variant == "fat", tau_relu, tau_max, eta or ETA
+    value, d_samples, d_best, d_constraints = scores(
+        samples, best, constraints, maximize, smoothing, nan_policy, depth
     )
     partials: list[Any] = [d_samples, *[None] * (len(args) - 1)]
     if wanted[1]:
@@ -179,8 +180,11 @@ def _batch(operation: Operation, args: list[Any], wanted: Wanted) -> Results:
         partials[i] = d if args[i].shape[-1] == d.shape[-1] else d.sum(-1, keepdims=True)
     if any(wanted[end:]):
         partials[end] = d_best[..., None] * ~shares.any(-1, keepdims=True)
-    pairs = zip(partials, wanted, strict=True)
-    return value, *(np.moveaxis(d, 0, axis) if want and mapped else d for d, want in pairs)
+    if mapped:
+        partials = [
+            np.moveaxis(d, 0, axis) if want else d for d, want in zip(partials, wanted, strict=True)
+        ]
+    return value, *partials
 
 
 _RULES: dict[str, Callable[[Operation, list[Any], Wanted], Results]] = {

@@ -12,16 +12,14 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.extending import register_jitable
 
 from certified_logei_kernels import batch_terms as terms
 from certified_logei_kernels.caching import cached_jit
 from certified_logei_kernels.compiled import FLOATS, evaluate, evaluate_arrays, register
+from certified_logei_kernels.tiles import Array, fill, helper, scratch
 
-Array = Any
 TILE = 256  # rows
 VECTOR = 32  # rows; whole vectors are read in place
-_helper: Callable[[Any], Any] = register_jitable(fastmath=False, error_model="numpy")
 
 
 def _array(kind: Any, rank: int, *, readonly: bool = False) -> Any:
@@ -35,24 +33,10 @@ def _compiled(function: Any, key: object, *argument_types: Any) -> Any:
     return dispatcher
 
 
-@_helper
+@helper
 def _tile_width(rows: int) -> int:
     tiles = -(-rows // TILE)
     return rows if rows < VECTOR else -(-rows // (tiles * VECTOR)) * VECTOR
-
-
-@_helper
-def _scratch(count: int, width: int) -> Array:
-    """Zeros, starting on a cache line."""
-    memory = np.zeros(count * width + 8)
-    start = -np.int64(memory.ctypes.data) % 64 // 8
-    return memory[start : start + count * width].reshape(count, width)
-
-
-@_helper
-def _fill(lane: Array, value: float) -> None:
-    for i in range(len(lane)):
-        lane[i] = value
 
 
 def _for_rows_of(step: Callable[..., None]) -> Any:
@@ -71,7 +55,7 @@ def _for_rows_of(step: Callable[..., None]) -> Any:
             inlined(q, source, factor, target)
 
     dispatch.__qualname__ = f"{step.__name__}_dispatch"
-    return _helper(dispatch)
+    return helper(dispatch)
 
 
 @_for_rows_of
@@ -133,21 +117,22 @@ def draw_levels(bits: int, fat: bool) -> Any:
         d_samples: Array,
         d_constraints: Array,
     ) -> None:
-        count, rows, q = constraints.shape
+        count, (rows, q) = len(constraints), samples.shape
         width = _tile_width(rows)
-        lanes = _scratch(13 + 3 * q + count * (q + 2), width)
+        lanes = scratch(13 + 3 * q + count * (q + 2), width)
+        fill(lanes.reshape(-1), 0.0)
         best, factor, exponent, penalty = lanes[0], lanes[1], lanes[2], lanes[3]
         top, lead, total, surplus, leaders = lanes[4], lanes[5], lanes[6], lanes[7], lanes[8]
         relu, inverse_relu, tau, inverse_tau = lanes[9], lanes[10], lanes[11], lanes[12]
         level, slope, rank = lanes[13:], lanes[13 + q :], lanes[13 + 2 * q :]
         etas, constraint_slope = lanes[13 + 3 * q :], lanes[13 + 3 * q + 2 * count :]
-        _fill(relu, tau_relu)
-        _fill(inverse_relu, 2 / tau_relu)
-        _fill(tau, tau_max)
-        _fill(inverse_tau, 1 / tau_max)
+        fill(relu, tau_relu)
+        fill(inverse_relu, 2 / tau_relu)
+        fill(tau, tau_max)
+        fill(inverse_tau, 1 / tau_max)
         for k in range(count):
-            _fill(etas[k], eta[k])
-            _fill(etas[count + k], 1 / eta[k])
+            fill(etas[k], eta[k])
+            fill(etas[count + k], 1 / eta[k])
 
         for start in range(0, rows, width):
             live = min(width, rows - start)  # the rest of the last tile is computed and ignored
@@ -225,7 +210,7 @@ def average_draws(bits: int) -> Any:
         table = levels.reshape(-1, batches)
         sums = np.zeros((3, batches))
         top, total, low = sums[0], sums[1], sums[2]
-        _fill(top, -math.inf)
+        fill(top, -math.inf)
         for s in range(len(table)):
             for b in range(batches):
                 top[b] = table[s, b] if table[s, b] > top[b] else top[b]
@@ -269,33 +254,49 @@ def average_draws(bits: int) -> Any:
 
 @functools.cache
 def incumbents() -> Any:
-    """A dispatcher that puts each row's best feasible baseline point in `best`.
+    """A dispatcher that puts each row's best feasible point in `best`, and says if none is NaN.
 
-    `best` holds the fallback on entry, and gets NaN for invalid input. `shares` receives the
-    derivative in each baseline point: equal parts for ties, and 0 throughout after a fallback.
+    `best` holds the fallback on entry, and gets NaN for invalid input. Unless `shares` is empty, it
+    receives the derivative in each point: equal parts for ties, and 0 throughout after a fallback.
     """
 
     def best_feasible(
         baseline: Array, constraints: Array, sign: float, best: Array, shares: Array
-    ) -> None:
-        count, rows, points = constraints.shape
+    ) -> bool:
+        rows, points = baseline.shape
+        flat = baseline.reshape(-1)
+        ranks, finite = np.empty(len(flat)), True  # an infeasible point ranks at -inf
+        for i in range(len(flat)):
+            ranks[i] = sign * flat[i]
+            finite &= abs(flat[i]) < math.inf
+        for k in range(len(constraints)):
+            limits = constraints[k].reshape(-1)
+            for i in range(len(flat)):
+                ranks[i] = ranks[i] if limits[i] <= 0 else -math.inf
+                finite &= abs(limits[i]) < math.inf
+        table, has_nan = ranks.reshape(rows, points), False
         for row in range(rows):
-            top, valid, ties = -math.inf, True, 0
+            top = -math.inf
             for j in range(points):
-                feasible = True
-                valid &= math.isfinite(baseline[row, j])
-                for k in range(count):
-                    valid &= math.isfinite(constraints[k, row, j])
-                    feasible &= constraints[k, row, j] <= 0
-                shares[row, j] = sign * baseline[row, j] if feasible else math.nan
-                top = shares[row, j] if shares[row, j] > top else top
-            for j in range(points):
-                ties += shares[row, j] == top
-            part = 1 / max(ties, 1)
-            for j in range(points):
-                shares[row, j] = part if shares[row, j] == top else 0.0
-            if ties or not valid:
-                best[row] = sign * top if valid else math.nan
+                top = table[row, j] if table[row, j] > top else top
+            found = top > -math.inf
+            if found:
+                best[row] = sign * top
+            if not finite:
+                for j in range(points):
+                    valid = math.isfinite(baseline[row, j])
+                    for k in range(len(constraints)):
+                        valid &= math.isfinite(constraints[k, row, j])
+                    best[row] = best[row] if valid else math.nan
+            has_nan |= math.isnan(best[row])
+            if len(shares):
+                ties = 0
+                for j in range(points):
+                    ties += table[row, j] == top
+                part = 1 / ties if found else 0.0
+                for j in range(points):
+                    shares[row, j] = part if table[row, j] == top else 0.0
+        return not has_nan
 
     double = types.float64
     return _compiled(
