@@ -13,7 +13,7 @@ Examples
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -26,13 +26,19 @@ from certified_logei._autodiff.operation import SECOND_DERIVATIVE, Operation, Sh
 from certified_logei._autodiff.partials import evaluate
 from certified_logei._batch_arguments import plain_floats
 
+buffer_callback: Any
+try:  # it spares pure_callback's transfers, but JAX calls it experimental
+    from jax.experimental.buffer_callback import buffer_callback
+except ImportError:
+    buffer_callback = None
+
 
 @dataclass(frozen=True)
 class _Call:
     """Hashable, so that equal calls share one compiled callback.
 
-    A float64 crosses to and from the host as two 32-bit words. JAX would otherwise round a Python
-    `best` to float32, and everything where 64-bit types are enabled for the calling thread alone.
+    A float64 may cross to the host as two 32-bit words. JAX would otherwise round a Python `best`
+    to float32, and in a `pure_callback` everything, where only the caller has 64-bit types enabled.
     """
 
     operation: Operation
@@ -41,25 +47,53 @@ class _Call:
     dtypes: tuple[np.dtype[Any], ...]
     wanted: tuple[bool, ...]
 
+    @functools.cached_property
     def result_shapes(self) -> list[Shape]:
         return self.operation.result_shapes(self.shapes, self.wanted, np.broadcast_shapes)
 
-    def __call__(self, *operands: Any) -> list[Array]:
-        """The callback. Each vmap has put an axis in front of every operand."""
+    def results(self, operands: Sequence[Any]) -> list[Array]:
+        """The numbers. Each vmap has put an axis in front of every operand."""
         arrays = [
-            np.ascontiguousarray(x).view(FLOAT64)[..., 0] if dtype == FLOAT64 else np.asarray(x)
-            for x, dtype in zip(operands, self.dtypes, strict=True)
+            x if x.dtype == dtype else np.ascontiguousarray(x).view(FLOAT64)[..., 0]
+            for x, dtype in zip(map(np.asarray, operands), self.dtypes, strict=True)
         ]
-        mapped, rank = arrays[0].ndim - len(self.shapes[0]), max(map(len, self.shapes))
-        front = np.broadcast_shapes(*(x.shape[:mapped] for x in arrays))
-        if mapped:
+        if mapped := arrays[0].ndim - len(self.shapes[0]):
+            rank = max(map(len, self.shapes))
             arrays = [
                 x.reshape(() if x.size == 1 and not shape else padded(x.shape, mapped, rank))
                 for x, shape in zip(arrays, self.shapes, strict=True)
             ]
-        found = evaluate(self.operation, self.bits, arrays, self.wanted)
-        results = [x.reshape(front + s) for x, s in zip(found, self.result_shapes(), strict=True)]
-        return [_to_words(x) for x in results]
+        return evaluate(self.operation, self.bits, arrays, self.wanted)
+
+
+@dataclass(frozen=True)
+class _InPlace:
+    """The callback that reads and writes XLA's own buffers."""
+
+    call: _Call
+
+    def __call__(self, context: Any, outputs: Sequence[Any], *operands: Any) -> None:
+        for target, x in zip(map(np.asarray, outputs), self.call.results(operands), strict=True):
+            target[...] = x.reshape(target.shape)
+
+
+@dataclass(frozen=True)
+class _Portable:
+    """The callback for any device. Every float64 crosses as words, in both directions."""
+
+    call: _Call
+
+    def __call__(self, *operands: Any) -> list[Array]:
+        call = self.call
+        mapped = operands[0].ndim - len(call.shapes[0]) - (call.dtypes[0] == FLOAT64)
+        front = np.broadcast_shapes(*(x.shape[:mapped] for x in operands)) if mapped else ()
+        pairs = zip(call.results(operands), call.result_shapes, strict=True)
+        return [_to_words(x.reshape(front + shape)) for x, shape in pairs]
+
+
+def _on_one_cpu() -> bool:
+    """Whether compiled code can only run where `buffer_callback` gives whole host arrays."""
+    return buffer_callback is not None and [x.platform for x in jax.devices()] == ["cpu"]
 
 
 def _to_words(x: Any) -> Any:
@@ -73,14 +107,20 @@ def _to_words(x: Any) -> Any:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _compute(call: _Call, *operands: Any) -> list[jax.Array]:
     """The value and the wanted partial derivatives."""
-    words = [_to_words(x) for x in operands]
-    if any(isinstance(x, jax.core.Tracer) for x in words):
-        last, dtype = ((2,), jnp.uint32) if call.bits == 64 else ((), jnp.float32)
-        types = [jax.ShapeDtypeStruct(shape + last, dtype) for shape in call.result_shapes()]  # type: ignore[no-untyped-call]
-        results = jax.pure_callback(call, types, *words, vmap_method="expand_dims")
-    else:  # nothing to compile, and an error keeps its type
-        results = [jax.device_put(x, _home(operands)) for x in call(*words)]
-    return [jax.lax.bitcast_convert_type(x, f"float{call.bits}") for x in results]
+    if not any(isinstance(x, jax.core.Tracer) for x in operands):
+        # Nothing to compile, and an error keeps its type.
+        return [jax.device_put(x, _home(operands)) for x in call.results(operands)]
+    name, describe = f"float{call.bits}", cast(Any, jax.ShapeDtypeStruct)
+    results: list[jax.Array]
+    if _on_one_cpu():
+        types = [describe(shape, name) for shape in call.result_shapes]
+        results = buffer_callback(_InPlace(call), types, vmap_method="expand_dims")(*operands)
+        return results
+    last, dtype = ((2,), jnp.uint32) if call.bits == 64 else ((), jnp.float32)
+    types = [describe(shape + last, dtype) for shape in call.result_shapes]
+    words = map(_to_words, operands)
+    results = jax.pure_callback(_Portable(call), types, *words, vmap_method="expand_dims")
+    return [jax.lax.bitcast_convert_type(x, name) for x in results]
 
 
 @_compute.defjvp

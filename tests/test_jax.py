@@ -17,8 +17,18 @@ def x64():
         yield
 
 
+@pytest.fixture(params=["buffer_callback", "pure_callback"])
+def either_callback(request, monkeypatch):
+    if request.param == "pure_callback":
+        monkeypatch.setattr(clj, "buffer_callback", None)
+    elif not clj._on_one_cpu():
+        pytest.skip("needs one CPU device, and JAX's buffer_callback")
+    jax.clear_caches()
+    assert request.param in str(jax.make_jaxpr(clj.log_h)(0.5))
+
+
 @pytest.mark.parametrize(("call", "arrays"), CASES.values(), ids=CASES)
-def test_values_and_gradients_under_jit_and_vmap(call, arrays, x64):
+def test_values_and_gradients_under_jit_and_vmap(call, arrays, x64, either_callback):
     def both(*args):
         value, pull_back = jax.vjp(lambda *x: call(clj, *x), *args)
         return value, pull_back(jnp.asarray(weights(value.shape)))
@@ -33,7 +43,7 @@ def test_values_and_gradients_under_jit_and_vmap(call, arrays, x64):
             np.testing.assert_allclose(np.asarray(found)[n], wanted, rtol=1e-6, atol=1e-8)
 
 
-def test_nested_and_single_vmaps():
+def test_nested_and_single_vmaps(either_callback):
     samples = np.random.default_rng(0).normal(size=(2, 5, 3)).astype(np.float32)
     best = np.float32([0.0, 0.5, 1.0])
     found = jax.vmap(jax.vmap(clj.q_log_ei, (0, None)), (None, 0))(samples, best)
@@ -43,7 +53,7 @@ def test_nested_and_single_vmaps():
 
 @pytest.mark.parametrize("count", [1, 300_000])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_subnormals_survive_flush_to_zero(dtype, count, x64):
+def test_subnormals_survive_flush_to_zero(dtype, count, x64, either_callback):
     def run(mean, std, tiny):
         value, pull_back = jax.vjp(lambda *x: clj.ei(*x, 0.0), mean, std)
         return value, *pull_back(jnp.ones_like(value)), clj.log_ei(tiny, tiny, 0.0)
@@ -55,7 +65,7 @@ def test_subnormals_survive_flush_to_zero(dtype, count, x64):
     assert all(map(same_bits, jax.jit(run)(mean, std, tiny), wanted))
 
 
-def test_python_best_is_not_rounded_without_x64():
+def test_python_best_is_not_rounded_without_x64(either_callback):
     def score(mean):
         return clj.log_ei(mean, 2.0**-16, 1000.1)
 
@@ -80,7 +90,7 @@ def test_second_derivative_raises():
     assert jax.grad(lambda g: pull_back(g)[0])(0.0) == cl.log_h_grad(np.float32(0.5))[1]
 
 
-def test_refusals():
+def test_refusals(either_callback):
     ones = jnp.ones(3)
     with pytest.raises(ValueError, match=r"std\[0\] is -1"):
         clj.log_ei(ones, -ones, 0.0)
@@ -88,3 +98,11 @@ def test_refusals():
         jax.jit(clj.log_ei)(ones, -ones, 0.0).block_until_ready()
     with pytest.raises(ValueError, match="Squeeze"):
         jax.vmap(lambda x: clj.log_ei(x, x[:, None], 0.0))(jnp.ones((2, 3)))
+
+
+def test_empty_integer_and_transposed_operands(either_callback, x64):
+    mean = np.arange(6).reshape(2, 3)
+    assert same_bits(
+        jax.jit(lambda x: clj.log_ei(x.T, 1.0, 0.1))(mean), cl.log_ei(mean.T, 1.0, 0.1)
+    )
+    assert jax.jit(jax.grad(lambda x: clj.log_h(x).sum()))(jnp.ones((0, 2))).shape == (0, 2)

@@ -104,6 +104,24 @@ def test_zero_upstream_gradient_gives_zero():
         assert gradient.tolist() == [0.5, 0.0, 0.0]
 
 
+def test_repeated_and_batched_upstream_gradients():
+    (mean,) = leaves([[2.0, -1.0]])
+    value = clt.log_ei(mean, 0.0, 0.0)
+    for factor, wanted in [(0, [0.0, 0.0]), (2, [1.0, math.inf])]:
+        (found,) = torch.autograd.grad(factor * value.sum(), mean, retain_graph=True)
+        assert found.tolist() == wanted
+    rows = torch.eye(2, dtype=torch.float64)
+    (found,) = torch.autograd.grad(value, mean, rows, is_grads_batched=True)
+    assert found.tolist() == [[0.5, 0.0], [0.0, math.inf]]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # forward mode loads its own rules
+def test_a_tangent_is_refused_and_not_dropped():
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        clt.log_h(forward_ad.make_dual(torch.ones(2), torch.ones(2)))
+
+
 def test_second_derivative_raises():
     def f(x):
         return (clt.log_ei(x, 1.0, 0.0) + x**3).sum()

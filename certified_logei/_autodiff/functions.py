@@ -242,6 +242,8 @@ class Functions(ABC, Generic[Tensor]):
         return Operation(name, check_direction(maximize), nan_policy, variant, -samples.ndim)
 
     def _number(self, name: str, value: Any) -> Any:
+        if type(value) is float:
+            return value
         value = self.operand(name, value)
         if any(length != 1 for length in _shape(value)):
             raise ValueError(f"{name} has shape {_shape(value)}; it must be one number.")
@@ -252,6 +254,8 @@ class Functions(ABC, Generic[Tensor]):
 
     def _constraints(self, constraints: Any, eta: Any, samples: Any) -> list[list[Any]]:
         """[samples of the constraint, its eta] for each."""
+        if constraints is None and type(eta) is float:
+            return []
         limits = rules.listed("constraints", constraints, _shape(samples), self.operand)
         etas = eta if isinstance(eta, list | tuple) or _shape(eta) else [eta] * len(limits)
         if len(etas) != len(limits):

@@ -20,6 +20,10 @@ Wanted = Sequence[bool]
 Results = Sequence[Any]
 
 
+_quietly = np.errstate(all="ignore")
+_as_array = _quietly(np.asarray)
+
+
 def evaluate(
     operation: Operation, bits: int, operands: Sequence[Any], wanted: Wanted
 ) -> list[Array]:
@@ -27,12 +31,14 @@ def evaluate(
     mode = exchange_mode(0)  # as `default_float_mode`, which costs more than ten elements do
     try:
         args = [x[()] if type(x) is np.ndarray and not x.ndim else x for x in operands]
+        derives = any(wanted[operation.typed_operands :])  # only those take arithmetic of NumPy's
+        dtype, rule = FLOAT64, (_QUIET_RULES if derives else _RULES)[operation.name]
         if bits == 32:  # a Python number that a framework had to wrap still adapts
-            args[:2] = [float(x) if type(x) is np.float64 else x for x in args[:2]]
-        with np.errstate(all="ignore"):
-            results = _RULES[operation.name](operation, args, wanted)
-            dtype = FLOAT32 if bits == 32 else FLOAT64
-            return [np.asarray(result, dtype) for result in compress(results, (True, *wanted))]
+            dtype, args[:2] = FLOAT32, [float(x) if type(x) is np.float64 else x for x in args[:2]]
+        return [
+            y if type(y) is np.ndarray and y.dtype is dtype else _as_array(y, dtype)
+            for y in compress(rule(operation, args, wanted), (True, *wanted))
+        ]
     finally:
         exchange_mode(mode)
 
@@ -200,3 +206,4 @@ _RULES: dict[str, Callable[[Operation, list[Any], Wanted], Results]] = {
     "q_log_ei": _batch,
     "q_log_nei": _batch,
 }
+_QUIET_RULES = {name: _quietly(rule) for name, rule in _RULES.items()}

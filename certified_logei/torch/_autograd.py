@@ -6,8 +6,10 @@ from itertools import compress
 from operator import gt
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from certified_logei._autodiff.operation import SECOND_DERIVATIVE, Operation
 from certified_logei.torch._operator import compute, operator
@@ -28,6 +30,8 @@ def apply(operation: Operation, bits: int, operands: Sequence[Any]) -> Tensor:
     if not torch.compiler.is_compiling() and _is_ordinary(operands):
         recording = torch.is_grad_enabled()
         wanted = [recording and type(x) is not float and x.requires_grad for x in operands]
+        if not any(wanted) and forward_ad._current_level < 0:  # `_Eager` refuses a tangent
+            return compute(operation, bits, operands, wanted)[0]
         value: Tensor = _Eager.apply(_Call(operation, bits, wanted, None), *operands)  # type: ignore[no-untyped-call]
     else:
         tensors = [
@@ -66,24 +70,41 @@ def _requires_grad(x: Tensor) -> bool:
     return x.requires_grad
 
 
-def _chain(ctx: Any, upstream: Tensor, partials: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
-    """The gradient of each input. Autograd sums it over the axes that were broadcast."""
-    call: _Call = ctx.call
+def _may_hold_zero(upstream: Tensor) -> bool:
+    """False only for plain data on the CPU, where looking costs far less than masking does."""
+    if torch.compiler.is_compiling() or not (upstream.is_cpu and _is_ordinary((upstream,))):
+        return True
+    if torch._C._functorch.is_legacy_batchedtensor(upstream):  # from is_grads_batched=True
+        return True
+    array = upstream.numpy(force=True)
+    if array.size and not any(array.strides):  # the gradient of a sum repeats one number
+        return not array.item(0)
+    return bool(np.count_nonzero(array == 0))
+
+
+def _chain(
+    call: _Call, upstream: Tensor, partials: Sequence[Tensor], masked: bool
+) -> tuple[Tensor | None, ...]:
+    """The gradient of each input. Autograd sums it over the axes that were broadcast.
+
+    A partial may be infinite, so `masked` must hold wherever `upstream` may have a zero.
+    """
     for axis in call.operation.reduced_axes:
-        upstream = upstream.unsqueeze(axis)
-    unused, remaining = upstream.logical_not(), iter(partials)  # a partial may be infinite
-    gradients: list[Tensor | None] = [None]
-    for index, want in enumerate(call.wanted):
-        if not want:
-            gradients.append(None)
-            continue
-        partial = next(remaining)
-        if torch.is_grad_enabled():  # the product must keep its derivative in `upstream`
-            gradient = upstream * partial.masked_fill(unused & ~partial.isfinite(), 0)
-        else:
-            gradient = (upstream * partial).masked_fill_(unused, 0)
-        gradients.append(gradient.to(call.devices[index]) if call.devices else gradient)
-    return tuple(gradients)
+        if axis >= -upstream.ndim:  # one in front of the rest is left to broadcasting
+            upstream = upstream.unsqueeze(axis)
+    if not masked:
+        products = [upstream * partial for partial in partials]
+    elif torch.is_grad_enabled():  # the product must keep its derivative in `upstream`
+        unused = upstream.logical_not()
+        products = [upstream * x.masked_fill(unused & ~x.isfinite(), 0) for x in partials]
+    else:
+        unused = upstream.logical_not()
+        products = [(upstream * partial).masked_fill_(unused, 0) for partial in partials]
+    if call.devices:
+        homes = compress(call.devices, call.wanted)
+        products = [x.to(home) for x, home in zip(products, homes, strict=True)]
+    remaining = iter(products)
+    return None, *[next(remaining) if want else None for want in call.wanted]
 
 
 class _Eager(torch.autograd.Function):
@@ -104,7 +125,7 @@ class _Eager(torch.autograd.Function):
         partials, operands = saved[: len(saved) // 2], saved[len(saved) // 2 :]
         if torch.is_grad_enabled():
             partials = [_FirstOrder.apply(partial, *operands) for partial in partials]  # type: ignore[no-untyped-call]
-        return _chain(ctx, upstream, partials)
+        return _chain(ctx.call, upstream, partials, _may_hold_zero(upstream))
 
 
 class _FirstOrder(torch.autograd.Function):
@@ -146,4 +167,4 @@ class _Traceable(torch.autograd.Function):
             raise RuntimeError("A transform hid from certified_logei that it needs a gradient.")
         if upstream is None:
             return (None,) * len(ctx.needs_input_grad)
-        return _chain(ctx, upstream, ctx.saved_tensors)
+        return _chain(ctx.call, upstream, ctx.saved_tensors, True)
