@@ -111,11 +111,9 @@ def _compute(call: _Call, *operands: Any) -> list[jax.Array]:
         # Nothing to compile, and an error keeps its type.
         return [jax.device_put(x, _home(operands)) for x in call.results(operands)]
     name, describe = f"float{call.bits}", cast(Any, jax.ShapeDtypeStruct)
-    results: list[jax.Array]
     if _on_one_cpu():
         types = [describe(shape, name) for shape in call.result_shapes]
-        results = buffer_callback(_InPlace(call), types, vmap_method="expand_dims")(*operands)
-        return results
+        return list(buffer_callback(_InPlace(call), types, vmap_method="expand_dims")(*operands))
     last, dtype = ((2,), jnp.uint32) if call.bits == 64 else ((), jnp.float32)
     types = [describe(shape + last, dtype) for shape in call.result_shapes]
     words = map(_to_words, operands)

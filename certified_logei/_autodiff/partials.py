@@ -32,9 +32,10 @@ def evaluate(
     try:
         args = [x[()] if type(x) is np.ndarray and not x.ndim else x for x in operands]
         derives = any(wanted[operation.typed_operands :])  # only those take arithmetic of NumPy's
-        dtype, rule = FLOAT64, (_QUIET_RULES if derives else _RULES)[operation.name]
+        rule = (_QUIET_RULES if derives else _RULES)[operation.name]
+        dtype = FLOAT32 if bits == 32 else FLOAT64
         if bits == 32:  # a Python number that a framework had to wrap still adapts
-            dtype, args[:2] = FLOAT32, [float(x) if type(x) is np.float64 else x for x in args[:2]]
+            args[:2] = [float(x) if type(x) is np.float64 else x for x in args[:2]]
         return [
             y if type(y) is np.ndarray and y.dtype is dtype else _as_array(y, dtype)
             for y in compress(rule(operation, args, wanted), (True, *wanted))

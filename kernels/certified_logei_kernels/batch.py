@@ -16,7 +16,7 @@ from numba import types
 from certified_logei_kernels import batch_terms as terms
 from certified_logei_kernels.caching import cached_jit
 from certified_logei_kernels.compiled import FLOATS, evaluate, evaluate_arrays, register
-from certified_logei_kernels.tiles import Array, fill, helper, scratch
+from certified_logei_kernels.tiles import Array, borrowed, fill, helper, release, scratch
 
 TILE = 256  # rows
 VECTOR = 32  # rows; whole vectors are read in place
@@ -119,7 +119,8 @@ def draw_levels(bits: int, fat: bool) -> Any:
     ) -> None:
         count, (rows, q) = len(constraints), samples.shape
         width = _tile_width(rows)
-        lanes = scratch(13 + 3 * q + count * (q + 2), width)
+        owner = scratch(13 + 3 * q + count * (q + 2), width)
+        lanes = borrowed(owner)
         fill(lanes.reshape(-1), 0.0)
         best, factor, exponent, penalty = lanes[0], lanes[1], lanes[2], lanes[3]
         top, lead, total, surplus, leaders = lanes[4], lanes[5], lanes[6], lanes[7], lanes[8]
@@ -178,6 +179,7 @@ def draw_levels(bits: int, fat: bool) -> Any:
                     _to_rows(
                         q, constraint_slope[k * q :], level, d_constraints[k, tile].reshape(-1)
                     )
+        release(owner)
 
     result, double = FLOATS[bits], types.float64
     return _compiled(

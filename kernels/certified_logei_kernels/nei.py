@@ -15,9 +15,11 @@ from certified_logei_kernels.graph import trace
 from certified_logei_kernels.sums import DIRECT_RANGE, LIFT
 from certified_logei_kernels.tiles import (
     Array,
+    borrowed,
     fill,
     gather,
     helper,
+    release,
     row_of,
     scatter_scaled,
     scratch,
@@ -97,12 +99,12 @@ def reduction(maximize: bool, gradient: bool, input_bits: tuple[int, ...], bits:
         _, count, length = box
         widest = min(max(TILE // count, ROW), max(LARGEST_TILE // count, 1))
         widest = min(widest - widest % VECTOR * (widest > VECTOR), last - first)
-        space = scratch(layers, -(-count * widest // 8) * 8)
+        owners = scratch(layers, -(-count * widest // 8) * 8), scratch(6, -(-widest // 8) * 8)
+        space, lanes = borrowed(owners[0]), borrowed(owners[1])
         means, stds = space[0].view(mean_type), space[1].view(std_type)
         bests, terms, shifts = space[2].view(best_type), space[3], space[4]
         cdfs, densities = space[layers - 2], space[layers - 1]
-        lanes, extreme = scratch(5, -(-widest // 8) * 8), np.empty(widest, np.intp)
-        start, has_nan = first, False
+        extreme, start, has_nan = lanes[5].view(np.intp), first, False
         while start < last:
             outer, inner = divmod(start, length)
             columns = min(widest, last - start)
@@ -184,6 +186,7 @@ def reduction(maximize: bool, gradient: bool, input_bits: tuple[int, ...], bits:
             for j in range(columns):
                 results[j] = total[j]
             start += columns
+        release(owners)
         return has_nan
 
     inputs = [types.Array(FLOATS[each], 3, "A", readonly=True) for each in input_bits]

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 Array = Any
@@ -15,21 +17,40 @@ SHORT_RUN = 8  # columns; where fewer lie side by side, it is quicker to go alon
 helper: Callable[[Any], Any] = register_jitable(fastmath=False, error_model="numpy")
 
 
-def _borrowing(layout: str) -> Any:
-    """A view with this layout, and no count of references: its owner must outlive it."""
+def _borrow(typing_context: Any, array: Any) -> Any:
+    """borrowed(array): contiguous data, as a view whose slices cost no atomic count of references.
 
-    def borrow(typing_context: Any, array: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            view = context.make_array(array)(context, builder, args[0])
-            view.meminfo = view.meminfo.type(None)
-            return view._getvalue()
+    The array must be an argument of the function, or be passed to `release` after the last use.
+    """
 
-        return array.copy(layout=layout)(array), generate
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        view = context.make_array(array)(context, builder, args[0])
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
 
-    return intrinsic(borrow)
+    return array.copy(layout="C")(array), generate
 
 
-_strided, _contiguous = _borrowing("A"), _borrowing("C")
+def _spread(typing_context: Any, array: Any, shape: Any) -> Any:
+    """spread(argument, shape): a borrowed view that repeats each axis of length 1 to fit."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        view = context.make_array(array)(context, builder, args[0])
+        lengths, steps = (cgutils.unpack_tuple(builder, x) for x in (view.shape, view.strides))
+        strides = [
+            builder.select(builder.icmp_signed(">", length, length.type(1)), step, step.type(0))
+            for length, step in zip(lengths, steps, strict=True)
+        ]
+        view.shape, view.strides = args[1], cgutils.pack_array(builder, strides)
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return array.copy(layout="A")(array, shape), generate
+
+
+borrowed, spread = intrinsic(_borrow), intrinsic(_spread)
+# Numba frees an array after its last use, and this is one.
+release = intrinsic(lambda _, owners: (types.none(owners), lambda c, *_: c.get_dummy_value()))
 
 
 @helper
@@ -44,14 +65,6 @@ def scratch(count: int, width: int) -> Array:
 def fill(lane: Array, value: float) -> None:
     for i in range(len(lane)):
         lane[i] = value
-
-
-@helper
-def spread(source: Array, box: tuple[int, int, int]) -> Array:
-    """An argument of the calling function, with each axis of length 1 repeated to fill `box`."""
-    shape, steps = source.shape, source.strides
-    strides = steps[0] * (shape[0] > 1), steps[1] * (shape[1] > 1), steps[2] * (shape[2] > 1)
-    return _strided(np.lib.stride_tricks.as_strided(source, box, strides))
 
 
 @helper
@@ -77,7 +90,7 @@ def gather(source: Array, start: int, columns: int, tile: Array) -> None:
             for term in range(count):
                 row, target = source[outer, term, inner:], tile[term * columns + column :]
                 if source.strides[2] == source.itemsize:
-                    dense = _contiguous(row)
+                    dense = borrowed(row)
                     for k in range(run):
                         target[k] = dense[k]
                 else:
@@ -101,7 +114,7 @@ def scatter_scaled(tile: Array, first: Array, second: Array, start: int, target:
                 target[outer, term, inner] = tile[np.uintp(term * columns + column)] * a[0] * b[0]
         else:
             for term in range(count):
-                row, source = target[outer, term][inner:], tile[term * columns + column :]
+                row, source = borrowed(target)[outer, term][inner:], tile[term * columns + column :]
                 for k in range(run):
                     row[k] = source[k] * a[k] * b[k]
         column += run
