@@ -43,6 +43,14 @@ def test_values_and_gradients_under_jit_and_vmap(call, arrays, x64, either_callb
             np.testing.assert_allclose(np.asarray(found)[n], wanted, rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.parametrize(("call", "arrays"), CASES.values(), ids=CASES)
+def test_gradients_without_jit(call, arrays, x64):
+    value, pull_back = jax.vjp(lambda *x: call(clj, *x), *map(jnp.asarray, arrays))
+    gradients = pull_back(jnp.asarray(weights(value.shape)))
+    for found, wanted in zip(gradients, differences(call, cl, arrays), strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-8)
+
+
 def test_nested_and_single_vmaps(either_callback):
     samples = np.random.default_rng(0).normal(size=(2, 5, 3)).astype(np.float32)
     best = np.float32([0.0, 0.5, 1.0])
