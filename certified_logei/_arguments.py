@@ -1,15 +1,20 @@
 """What every function accepts, and the messages for what it does not."""
 
+import functools
 import itertools
 import math
 import numbers
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from certified_logei_kernels.catalog import FORMAT_BY_BITS
+from certified_logei_kernels.graph import Program, Real, real
 from certified_logei_kernels.lognormal import LOG_BEST_LIMIT
+from certified_logei_kernels.primitives import is_finite, nan_unless
 
 Array = NDArray[Any]
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -143,6 +148,21 @@ def check_values(arrays: Mapping[str, Array], prefix: str = "", kernel: str = ""
     if "lower" in arrays:
         lower, upper = np.broadcast_arrays(arrays["lower"], arrays["upper"])
         refuse(prefix + "lower", lower, lower > upper, "it is above upper. Swap the two limits")
+
+
+@functools.cache
+def validity(names: tuple[str, ...], limited: bool) -> Program:
+    """A program that is NaN where `check_values` refuses. `limited` is for ei_lognormal."""
+    x = {name: Real("input", detail=name) for name in names}
+    rules = [is_finite(x[name]) for name in names if name not in ("lower", "upper")]
+    if "std" in x:
+        rules.append(x["std"] >= 0.0)
+    if "lower" in x:
+        rules.append(x["lower"] <= x["upper"])
+    if limited:
+        rules.append(x["log_best"] <= LOG_BEST_LIMIT)
+    outputs = nan_unless(functools.reduce(operator.and_, rules), real(0.0))
+    return Program("validity", FORMAT_BY_BITS[64], tuple(x.values()), outputs)
 
 
 def check_outputs(

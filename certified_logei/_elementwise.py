@@ -1,219 +1,161 @@
-"""Calls from Python to an elementwise kernel: two short cuts, and the general way."""
+"""Calls from Python to an elementwise kernel: its compiled front, and the general way there."""
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from certified_logei import _arguments, _containers, _threads
-from certified_logei._arguments import FLOAT32, FLOAT64, Array
-from certified_logei._threads import SPLIT_FROM
+from certified_logei._arguments import FLOAT64, Array
+from certified_logei._front import Front
+from certified_logei._front.capi import ONLY_CHECK, ONLY_FILL
+from certified_logei._front.recipes import Recipe, Step, result_bits
 from certified_logei_kernels import catalog, compiled
 from certified_logei_kernels.float_mode import default_float_mode
-
-BLOCK = 8192  # elements that are copied at a time when a layout needs it
-# With delay_bufalloc an iterator touches no data until it is reset or given a range.
-_BLOCKWISE: Any = ["external_loop", "buffered", "grow_inner", "ranged", "delay_bufalloc"]
-_BITS = {FLOAT32: 32, FLOAT64: 64}
-_SCALARS = (float, np.float64, np.float32, int)
-Route = Callable[[tuple[Any, ...]], Any]
 
 
 @functools.cache
 @default_float_mode()
-def array_entry(name: str, maximize: bool, bits: int, input_bits: tuple[int, ...]) -> Route:
+def array_entry(
+    name: str, maximize: bool, bits: int, input_bits: tuple[int, ...]
+) -> Callable[[tuple[Any, ...]], Any]:
     """The compiled loop. It takes a tuple of 1-D arrays, inputs then outputs, unchecked."""
     program = catalog.program(name, bits, maximize)
     return compiled.entry_point(compiled.array_function(program, input_bits))
 
 
-class Elementwise:
-    """One kernel in one direction."""
+def kernel_step(name: str, bits: int, maximize: bool, reads: Any, writes: Any) -> Step:
+    """A kernel as a step. One without a direction has one program, so it is compiled once."""
+    upwards = maximize or not catalog.has_direction(name)
+    return Step(catalog.program(name, bits, upwards), reads, writes)
 
-    @default_float_mode()
-    def __init__(self, name: str, maximize: bool) -> None:
-        self.name, self.maximize = name, maximize
-        program = catalog.program(name, 64, maximize)
-        self.argument_names: list[str] = [node.detail for node in program.inputs]
-        self.output_count = len(program.outputs)
-        self._routes: dict[tuple[type, ...], Route] = {}
 
-    def __call__(self, args: tuple[Any, ...], out: Any, nan_policy: str, workers: Any) -> Any:
-        if out is None and workers is None and nan_policy in ("raise", "propagate"):
-            kinds = tuple(map(type, args))
-            route = self._routes.get(kinds) or self._routes.setdefault(kinds, self._route(args))
-            result = route(args)
-            if result is not None:
-                return result
-        call = functools.partial(_call, self.name, self.maximize, out, nan_policy, workers)
-        named = dict(zip(self.argument_names, args, strict=True))
+def check_step(names: Sequence[str], kernel: str = "", first: int = 0) -> Step:
+    """The step that checks the arguments of these names, from position `first` on."""
+    program = _arguments.validity(tuple(names), kernel.startswith("ei_lognormal"))
+    return Step(program, range(first, first + len(names)), ["valid"])
+
+
+@functools.cache
+def argument_names(name: str) -> tuple[str, ...]:
+    parameters = inspect.signature((catalog.KERNELS | catalog.STEPS)[name]).parameters.values()
+    return tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)[1:]
+
+
+@functools.cache
+def front_of(name: str) -> Front:
+    """The front of the kernel `name`. Nothing is traced or compiled before its first call."""
+    names = argument_names(name)
+    inputs, outputs = len(names), 1 + name.endswith("_grad") * len(names[:2])
+
+    def recipe(kinds: Sequence[int], maximize: bool) -> Recipe:
+        bits, results = result_bits(kinds[:2]), range(inputs, inputs + outputs)
+        return Recipe(bits, [kernel_step(name, bits, maximize, range(inputs), results)])
+
+    def general(*args: Any) -> Any:
+        *values, maximize, out, nan_policy, workers = args
+        maximize = _arguments.check_direction(maximize)
+        named = dict(zip(names, values, strict=True))
+        call = functools.partial(_call, name, maximize, out, nan_policy, workers)
+        check = functools.partial(_arguments.check_values, kernel=name)
         with default_float_mode():
-            result = _containers.dispatch(call, named, out)
-            return self._general(args, out, nan_policy, workers) if result is None else result
+            if (result := _containers.dispatch(call, named, out)) is not None:
+                return result
+            return evaluate(front_of(name), named, check, maximize, out, nan_policy, workers)
 
-    def _route(self, args: tuple[Any, ...]) -> Route:
-        """A short cut for arguments of these types. It returns None for anything unusual."""
-        if all(type(x) in _SCALARS for x in args):
-            return self._scalar_route(args)
-        if type(args[0]) is np.ndarray and all(type(x) in (np.ndarray, *_SCALARS) for x in args):
-            return self._array_route
-        return lambda args: None
-
-    @default_float_mode()
-    def _scalar_route(self, example: tuple[Any, ...]) -> Route:
-        bits = _BITS[_arguments.result_dtype(*(type(x)(1) for x in example[:2]))]
-        program = catalog.program(self.name, bits, self.maximize)
-        entry = compiled.entry_point(compiled.scalar_function(program))
-        single = self.output_count == 1
-        integers = [i for i, x in enumerate(example) if type(x) is int]
-
-        def route(args: tuple[Any, ...]) -> Any:
-            for i in integers:
-                if abs(args[i]) > 2**53:
-                    return None
-            results, done = entry(args)
-            if not done:
-                return None
-            if bits == 32:
-                return np.float32(results[0]) if single else tuple(map(np.float32, results))
-            return results[0] if single else results
-
-        for i, x in enumerate(example[:2]):
-            if bits == 32 and type(x) is not np.float32:  # its value decides the result's type
-                return lambda args: route(args) if _arguments.adapts(args[i]) else None
-        return route
-
-    def _array_route(self, args: tuple[Any, ...]) -> Any:
-        """Arrays of one shape and type, beside scalars that do not affect the result's type."""
-        shape, dtype = args[0].shape, args[0].dtype
-        bits, flat = _BITS.get(dtype), len(shape) == 1
-        if bits is None or not shape:
-            return None
-        operands, input_bits = [], []
-        for x in args:
-            if type(x) is np.ndarray:
-                if x.dtype != dtype or x.shape != shape or not (flat or x.flags.c_contiguous):
-                    return None
-                operands.append(x if flat else x.ravel())
-                input_bits.append(bits)
-            elif type(x) is int and abs(x) > 2**53:
-                return None
-            elif bits == 64 or len(operands) > 1 or _arguments.adapts(x):
-                operands.append(np.array((float(x),)))
-                input_bits.append(64)
-            else:
-                return None
-        outputs = [np.empty(shape, dtype) for _ in range(self.output_count)]
-        operands += outputs if flat else [array.ravel() for array in outputs]
-        entry = array_entry(self.name, self.maximize, bits, tuple(input_bits))
-        size = len(operands[0])
-        if not (entry(tuple(operands)) if 0 < size < SPLIT_FROM else _split(entry, operands)):
-            return None
-        return outputs[0] if self.output_count == 1 else tuple(outputs)
-
-    def _general(self, args: tuple[Any, ...], out: Any, nan_policy: str, workers: Any) -> Any:
-        raises = _arguments.raises_on_nan(nan_policy)
-        if workers is not None:
-            _threads.thread_count(workers)
-        named = zip(self.argument_names, args, strict=True)
-        arrays = {name: _arguments.as_floats(name, value) for name, value in named}
-        shape = _arguments.broadcast_shape(arrays)
-        dtype = _arguments.result_dtype(*args[:2])
-        if out is None:
-            missing = (None,) * self.output_count
-            outputs, valid = self._run(list(arrays.values()), missing, dtype, workers)
-            if raises and not (valid and outputs[0].size):
-                _arguments.check_values(arrays, kernel=self.name)
-            if not shape:
-                outputs = tuple(y.item() if dtype == FLOAT64 else y[()] for y in outputs)
-        else:
-            outputs = _arguments.check_outputs(out, self.output_count, shape, dtype)
-            if raises:  # first, because `out` may hold the inputs
-                _check_in_threads(self.name, arrays, workers)
-            self._run(list(arrays.values()), outputs, dtype, workers)
-        return outputs[0] if self.output_count == 1 else outputs
-
-    def _run(
-        self, inputs: list[Array], outputs: tuple[Any, ...], dtype: np.dtype[Any], workers: Any
-    ) -> tuple[tuple[Any, ...], bool]:
-        """Fill `outputs`, allocating those that are None. Also says whether none is NaN."""
-        dtypes = [x.dtype if x.size > 1 else FLOAT64 for x in inputs]
-        entry = array_entry(self.name, self.maximize, _BITS[dtype], tuple(map(_BITS.get, dtypes)))
-        read: Any = ["readonly", "overlap_assume_elementwise"]
-        write: Any = ["writeonly", "allocate", "no_subtype", "overlap_assume_elementwise"]
-        blocks = np.nditer(
-            [*(x.astype(t, copy=False) for x, t in zip(inputs, dtypes, strict=True)), *outputs],
-            [*_BLOCKWISE, "copy_if_overlap", "zerosize_ok"],
-            [read] * len(inputs) + [write] * len(outputs),
-            dtypes + [dtype] * len(outputs),
-            buffersize=BLOCK,
-        )
-        with blocks:
-            if blocks.itersize < SPLIT_FROM:
-                blocks.reset()
-                valid = sum(not entry(block) for block in blocks) == 0
-            else:  # this iterator only allocates and undoes overlap
-                piece = functools.partial(_run_range, entry, blocks.operands, len(inputs))
-                valid = all(_threads.in_pieces(piece, blocks.itersize, workers))
-            return tuple(blocks.operands[len(inputs) :]), valid
+    return Front((inputs, outputs), recipe, lambda: [check_step(names, name)], general)
 
 
 def _call(name: str, maximize: bool, out: Any, nan_policy: str, workers: Any, *args: Any) -> Any:
-    return KERNEL[name][maximize](args, out, nan_policy, workers)
+    return front_of(name).call(*args, maximize, out, nan_policy, workers)
 
 
-def _split(entry: Route, operands: list[Array]) -> bool:
-    """`entry` on pieces of 1-D operands, in threads. False if they are empty, so unchecked."""
+def evaluate(
+    front: Front,
+    named: Mapping[str, Any],
+    check: Callable[[dict[str, Array]], None],
+    maximize: bool,
+    out: Any,
+    nan_policy: str,
+    workers: Any,
+    in_place: bool = True,
+) -> Any:
+    """Refuse the arguments, or put them in a form that `front` cannot decline and run it.
 
-    def piece(start: int, stop: int) -> Any:
-        return entry(tuple([x[start:stop] if len(x) > 1 else x for x in operands]))
-
-    return len(operands[0]) > 0 and all(_threads.in_pieces(piece, len(operands[0]), None))
-
-
-def _run_range(
-    entry: Route, operands: tuple[Array, ...], input_count: int, start: int, stop: int
-) -> bool:
-    """`entry` on a range of the broadcast operands, counted in their order in memory."""
-    access: Any = [["readonly" if i < input_count else "writeonly"] for i in range(len(operands))]
-    # Each block takes the GIL once, so threads want longer ones.
-    with np.nditer(operands, _BLOCKWISE, access, buffersize=4 * BLOCK) as blocks:
-        blocks.iterrange = (start, stop)  # type: ignore[misc]
-        return sum(not entry(block) for block in blocks) == 0
-
-
-def _check_in_threads(kernel: str, arrays: dict[str, Array], workers: Any) -> None:
-    """`check_values`, spared its passes over large arrays if their extremes are valid."""
-
-    def extremes(array: Array) -> Array:
-        if array.size < SPLIT_FROM or not array.flags.forc:
-            return array
-        flat = array.ravel("K")
-        ends = _threads.in_pieces(
-            lambda i, j: (flat[i:j].min(), flat[i:j].max()), flat.size, workers
-        )
-        return np.array(ends)
-
-    try:
-        paired = ("lower", "upper")
-        _arguments.check_values(
-            {k: x if k in paired else extremes(x) for k, x in arrays.items()}, kernel=kernel
-        )
-    except _arguments.InvalidElement:
-        pass
+    `check` raises for invalid values. `in_place` says whether an output may be an input.
+    """
+    raises = _arguments.raises_on_nan(nan_policy)
+    if workers is not None:
+        _threads.thread_count(workers)
+    arrays = {name: _arguments.as_floats(name, value) for name, value in named.items()}
+    shape, given = _arguments.broadcast_shape(arrays), list(named.values())
+    dtype = _arguments.result_dtype(*given[:2])
+    inputs = [x[(None,) * (len(shape) - x.ndim)] if x.ndim else x for x in arrays.values()]
+    if out is None:
+        order = _memory_order(inputs, shape)
+        fresh = [np.empty([shape[i] for i in order], dtype) for _ in range(front.output_count)]
+        back = sorted(order, key=order.__getitem__)
+        outputs = tuple(fresh if back == sorted(back) else (y.transpose(back) for y in fresh))
+        targets = fresh
     else:
-        return
-    _arguments.check_values(arrays, kernel=kernel)
+        outputs = _arguments.check_outputs(out, front.output_count, shape, dtype)
+        targets = [np.asarray(y) for y in outputs]
+        inputs = [_clear_of(targets, x, in_place) for x in inputs]
+        order = _memory_order(targets, shape)
+        targets = [y.transpose(order) for y in targets]
+    values = [
+        x.transpose(order) if x.ndim else float(value) if _arguments.adapts(value) else x
+        for x, value in zip(inputs, given, strict=True)
+    ]
+
+    def is_valid(task: object) -> bool:
+        where = targets[0] if len(targets) == 1 else tuple(targets)
+        return bool(targets[0].size and front.call(*values, maximize, where, task, workers))
+
+    if raises and out is not None and not is_valid(ONLY_CHECK):
+        check(arrays)
+    if not is_valid(ONLY_FILL) and raises and out is None:
+        check(arrays)
+    if out is None and not shape:
+        outputs = tuple(y.item() if dtype == FLOAT64 else y[()] for y in outputs)
+    return outputs[0] if len(outputs) == 1 else outputs
 
 
-class _Directions(dict[bool, Elementwise]):
+def _memory_order(arrays: Sequence[Array], shape: tuple[int, ...]) -> list[int]:
+    """The axes from slowest to fastest, in the first array that is not broadcast."""
+    axes = list(range(len(shape)))
+    for x in arrays:
+        if x.shape == shape and all(x.strides[i] or shape[i] == 1 for i in axes):
+            return axes if x.flags.c_contiguous else sorted(axes, key=lambda i: -abs(x.strides[i]))
+    return axes
+
+
+def _clear_of(outputs: Sequence[Array], x: Array, in_place: bool) -> Array:
+    """`x`, or a copy if writing the outputs could change an element that is still to be read."""
+
+    def layout(array: Array) -> Any:
+        return array.ctypes.data, array.shape, array.strides, array.itemsize
+
+    for y in outputs:
+        if np.may_share_memory(x, y, 1) and not (in_place and layout(x) == layout(y)):  # type: ignore[arg-type]
+            return x.copy("K")
+    return x
+
+
+class _Directions(dict[bool, Callable[..., Any]]):
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.front = front_of(name)
 
-    def __missing__(self, maximize: Any) -> Elementwise:
-        self[maximize] = Elementwise(self.name, _arguments.check_direction(maximize))
-        return self[maximize]
+    def __missing__(self, maximize: Any) -> Callable[..., Any]:
+        front, upwards = self.front, _arguments.check_direction(maximize)
+
+        def kernel(args: tuple[Any, ...], out: Any, nan_policy: str, workers: Any) -> Any:
+            return front.call(*args, upwards, out, nan_policy, workers)
+
+        self[maximize] = kernel
+        return kernel
 
 
 # KERNEL[name][maximize](args, out, nan_policy, workers)

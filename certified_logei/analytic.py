@@ -4,10 +4,14 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from certified_logei._elementwise import KERNEL
+from certified_logei._elementwise import front_of
 from certified_logei._jit import compiles_as, of_incumbent, of_z
 
 NanPolicy = Literal["raise", "propagate"]
+_LOG_EI, _LOG_EI_GRAD = front_of("log_ei"), front_of("log_ei_grad")
+_LOG_H, _LOG_H_GRAD = front_of("log_h"), front_of("log_h_grad")
+_EI, _EI_GRAD = front_of("ei"), front_of("ei_grad")
+_LOG_PI, _LOG_PI_GRAD = front_of("log_pi"), front_of("log_pi_grad")
 
 
 @compiles_as(of_incumbent)
@@ -49,7 +53,7 @@ def log_ei(
     >>> log_ei([1.0, -40.0], 1.0, 0.0).round(4).tolist()
     [0.08, -808.2986]
     """
-    return KERNEL["log_ei"][maximize]((mean, std, best), out, nan_policy, workers)
+    return _LOG_EI.call(mean, std, best, maximize, out, nan_policy, workers)
 
 
 @compiles_as(of_incumbent)
@@ -70,7 +74,7 @@ def log_ei_grad(
     >>> [round(x, 4) for x in log_ei_grad(-40.0, 1.0, 0.0)]
     [-808.2986, 40.0499, 1602.9963]
     """
-    return KERNEL["log_ei_grad"][maximize]((mean, std, best), out, nan_policy, workers)
+    return _LOG_EI_GRAD.call(mean, std, best, maximize, out, nan_policy, workers)
 
 
 @compiles_as(of_z)
@@ -84,7 +88,7 @@ def log_h(
     >>> round(log_h(-100.0), 4)
     -5010.1296
     """
-    return KERNEL["log_h"][True]((z,), out, nan_policy, workers)
+    return _LOG_H.call(z, True, out, nan_policy, workers)
 
 
 @compiles_as(of_z)
@@ -98,7 +102,7 @@ def log_h_grad(
     >>> [round(x, 4) for x in log_h_grad(0.0)]
     [-0.9189, 1.2533]
     """
-    return KERNEL["log_h_grad"][True]((z,), out, nan_policy, workers)
+    return _LOG_H_GRAD.call(z, True, out, nan_policy, workers)
 
 
 @compiles_as(of_incumbent)
@@ -121,7 +125,7 @@ def ei(
     >>> f"{ei(-10.0, 1.0, 0.0):.4e}"
     '7.4746e-25'
     """
-    return KERNEL["ei"][maximize]((mean, std, best), out, nan_policy, workers)
+    return _EI.call(mean, std, best, maximize, out, nan_policy, workers)
 
 
 @compiles_as(of_incumbent)
@@ -142,7 +146,7 @@ def ei_grad(
     >>> [round(x, 4) for x in ei_grad(0.0, 2.0, 0.0)]
     [0.7979, 0.5, 0.3989]
     """
-    return KERNEL["ei_grad"][maximize]((mean, std, best), out, nan_policy, workers)
+    return _EI_GRAD.call(mean, std, best, maximize, out, nan_policy, workers)
 
 
 @compiles_as(of_incumbent)
@@ -165,7 +169,7 @@ def log_pi(
     >>> f"{log_pi(9.0, 1.0, 0.0):.4e}"
     '-1.1286e-19'
     """
-    return KERNEL["log_pi"][maximize]((mean, std, best), out, nan_policy, workers)
+    return _LOG_PI.call(mean, std, best, maximize, out, nan_policy, workers)
 
 
 @compiles_as(of_incumbent)
@@ -186,4 +190,4 @@ def log_pi_grad(
     >>> [round(x, 4) for x in log_pi_grad(-1.0, 1.0, 0.0)]
     [-1.841, 1.5251, 1.5251]
     """
-    return KERNEL["log_pi_grad"][maximize]((mean, std, best), out, nan_policy, workers)
+    return _LOG_PI_GRAD.call(mean, std, best, maximize, out, nan_policy, workers)

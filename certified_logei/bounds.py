@@ -2,16 +2,24 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from certified_logei import _containers
-from certified_logei.analytic import NanPolicy, log_ei
+from certified_logei import _arguments, _containers
+from certified_logei._elementwise import check_step, evaluate, kernel_step
+from certified_logei._front import Front
+from certified_logei._front.recipes import Recipe, Step, result_bits
+from certified_logei.analytic import NanPolicy
 from certified_logei_kernels.caching import source_digest
+from certified_logei_kernels.catalog import FORMAT_BY_BITS
 from certified_logei_kernels.float_mode import default_float_mode
+from certified_logei_kernels.formats import Format
+from certified_logei_kernels.graph import Program, Real, trace
+from certified_logei_kernels.primitives import maximum, minimum, nan_unless
 
 CERTIFICATE = Path(__file__).with_name("certificate.json")
 FAMILIES = (
@@ -98,6 +106,11 @@ def error_bound(function: str, dtype: DTypeLike = np.float64, output: str | None
     return max(bounds)
 
 
+def _relative_margin(ulps: float, dtype: np.dtype[Any]) -> float:
+    # The factor covers |exact| > |value| and the margin's rounding; the extra ulp, the last.
+    return float(dtype.type((ulps * (1 + 2**-10) + 1) * float(np.finfo(dtype).eps)))
+
+
 def enclose(values: Any, ulps: float, floor: Any = 1.0) -> tuple[Any, Any]:
     """Bounds on exact values, from results within `ulps` ulp of max(floor, |exact|) of them.
 
@@ -109,9 +122,31 @@ def enclose(values: Any, ulps: float, floor: Any = 1.0) -> tuple[Any, Any]:
         np.minimum(np.maximum(finite, -info.max, out=finite), info.max, out=finite)
         margin = np.abs(finite, out=np.empty_like(finite))
         np.maximum(margin, np.maximum(floor, info.tiny, dtype=finite.dtype), out=margin)
-        # The factor covers |exact| > |value| and the margin's rounding; the extra ulp, the last.
-        margin *= (ulps * (1 + 2**-10) + 1) * float(info.eps)
+        margin *= _relative_margin(ulps, values.dtype)
         return finite - margin, np.add(finite, margin, out=finite)[()]
+
+
+@functools.cache
+def _ends(bits: int, ulps: float) -> Program:
+    """`enclose` with a floor of 1, bit for bit."""
+    dtype = np.dtype(f"float{bits}")
+    largest = float(np.finfo(dtype).max)
+
+    def ends(fmt: Format, value: Real) -> tuple[Real, ...]:
+        finite = minimum(maximum(value, -largest), largest)
+        margin = maximum(abs(finite), 1.0) * _relative_margin(ulps, dtype)
+        if bits == 32:  # Veltkamp's split rounds it to 24 bits
+            scaled = margin * (2.0**29 + 1)
+            margin = scaled + (margin - scaled)
+        return nan_unless(value <= value, finite - margin, finite + margin)
+
+    return trace(ends, FORMAT_BY_BITS[bits])
+
+
+def _recipe(kinds: Sequence[int], maximize: bool) -> Recipe:
+    bits = result_bits(kinds[:2])
+    ends = Step(_ends(bits, error_bound("log_ei", f"float{bits}")), ["value"], [3, 4])
+    return Recipe(bits, [kernel_step("log_ei", bits, maximize, range(3), ["value"]), ends])
 
 
 def log_ei_bounds(
@@ -131,16 +166,29 @@ def log_ei_bounds(
     >>> bool(lower < -808.29856835661996 < upper < lower + 1e-11)
     True
     """
-    return _log_ei_bounds(maximize, nan_policy, workers, mean, std, best)
+    ends: tuple[Any, Any] = _BOUNDS.call(mean, std, best, maximize, None, nan_policy, workers)
+    return ends
 
 
 def _log_ei_bounds(
     maximize: bool, nan_policy: NanPolicy, workers: int | None, mean: Any, std: Any, best: Any
 ) -> tuple[Any, Any]:
+    """The general way."""
+    named = {"mean": mean, "std": std, "best": best}
     call = functools.partial(_log_ei_bounds, maximize, nan_policy, workers)
-    if (ends := _containers.dispatch(call, {"mean": mean, "std": std, "best": best})) is not None:
+    if (ends := _containers.dispatch(call, named)) is not None:
         return ends[0], ends[1]
-    values = log_ei(mean, std, best, maximize=maximize, nan_policy=nan_policy, workers=workers)
-    if isinstance(values, float):
-        values = np.float64(values)
-    return enclose(values, error_bound("log_ei", values.dtype))
+    options = _arguments.check_direction(maximize), None, nan_policy, workers
+    with default_float_mode():
+        lower, upper = evaluate(_BOUNDS, named, _arguments.check_values, *options)
+    return (np.float64(lower), np.float64(upper)) if isinstance(lower, float) else (lower, upper)
+
+
+def _general(*args: Any) -> tuple[Any, Any]:
+    mean, std, best, maximize, _, nan_policy, workers = args
+    return _log_ei_bounds(maximize, nan_policy, workers, mean, std, best)
+
+
+_BOUNDS = Front(
+    (3, 2), _recipe, lambda: [check_step(("mean", "std", "best"))], _general, numpy_scalars=True
+)

@@ -8,17 +8,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from certified_logei import _arguments, _containers
-from certified_logei._arguments import FLOAT64
+from certified_logei._arguments import Array
 from certified_logei._composite_jit import of_constraints
-from certified_logei._elementwise import KERNEL, Elementwise
+from certified_logei._constrained import constrained_recipe
+from certified_logei._elementwise import check_step, evaluate, front_of
+from certified_logei._front import Front
+from certified_logei._front.recipes import Step
 from certified_logei._jit import call_kernel, compiles_as, deliver
-from certified_logei._results import handed_over
 from certified_logei.analytic import NanPolicy
 from certified_logei_kernels.float_mode import default_float_mode
 
 Constraints = Iterable[Sequence[ArrayLike]]
 _OBJECTIVE, _FIELDS = ("mean", "std", "best"), ("mean", "std", "lower", "upper")
-_ADD_TERM = Elementwise("add_term", True)
+_SEQUENCES = (tuple, list, np.ndarray, Sequence)  # the slowest to test for comes last
+_BETWEEN, _BETWEEN_GRAD = front_of("log_prob_between"), front_of("log_prob_between_grad")
 
 
 def _of_interval(name: str) -> Callable[..., Any]:
@@ -34,53 +37,47 @@ def _groups(args: Sequence[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
         yield f"constraints[{k}].", dict(zip(_FIELDS, args[start : start + 4], strict=True))
 
 
-def _flattened(constraints: Constraints) -> Iterator[Any]:
-    for k, constraint in enumerate(constraints):
-        if not isinstance(constraint, Sequence | np.ndarray) or len(constraint) != len(_FIELDS):
+def _flattened(args: tuple[Any, ...], constraints: Constraints) -> tuple[Any, ...]:
+    for constraint in constraints:
+        if not isinstance(constraint, _SEQUENCES) or len(constraint) != 4:
             raise ValueError(
-                f"constraints[{k}] must be (mean, std, lower, upper). Put even a single "
-                "constraint in a list."
+                f"constraints[{len(args) // 4}] must be (mean, std, lower, upper). Put even a "
+                "single constraint in a list."
             )
-        yield from constraint
+        args += tuple(constraint)
+    return args
+
+
+def _check_values(arrays: dict[str, Array]) -> None:
+    for prefix, group in _groups(list(arrays.values())):
+        _arguments.check_values(group, prefix)
 
 
 def _constrained(
     suffix: str, maximize: bool, out: Any, nan_policy: str, workers: Any, *args: Any
 ) -> Any:
-    """The value or, with the suffix "_grad", the value and all derivatives in one tuple."""
+    """The general way to the value or, with the suffix "_grad", to all results in one tuple."""
     named = {prefix + name: x for prefix, group in _groups(args) for name, x in group.items()}
     call = functools.partial(_constrained, suffix, maximize, out, nan_policy, workers)
     if (result := _containers.dispatch(call, named, out)) is not None:
         return result
-    raises = _arguments.raises_on_nan(nan_policy)
-    with default_float_mode(), np.errstate(all="ignore"):
-        arrays = {label: _arguments.as_floats(label, x) for label, x in named.items()}
-        shape, dtype = _arguments.broadcast_shape(arrays), _arguments.result_dtype(*args[:2])
-        count = 3 + (len(args) - 3) // 2 if suffix else 1
-        if out is not None:
-            out = _arguments.check_outputs(out, count, shape, dtype)
-        high = low = np.zeros(shape) if shape else 0.0
-        slopes: list[Any] = []
-        for prefix, group in _groups(args):
-            if dtype == FLOAT64:  # so that a float32 constraint does not limit the accuracy
-                group["mean"] = arrays[prefix + "mean"].astype(FLOAT64, copy=False)
-            kernel = KERNEL[("log_prob_between" if prefix else "log_ei") + suffix][maximize]
-            results = kernel(tuple(group.values()), None, "propagate", workers)
-            term, *gradient = results if suffix else (results,)
-            high, low = _ADD_TERM((low, high, term), None, "propagate", workers)
-            slopes += gradient
-        invalid = np.isnan(high)
-        clean = not invalid.any()
-        if raises and not (clean and invalid.size):
-            for prefix, group in _groups(list(arrays.values())):
-                _arguments.check_values(group, prefix)
-        results = [np.asarray(high)] + [
-            slope
-            if clean and shape and np.shape(slope) == shape
-            else np.where(invalid, np.nan, slope)
-            for slope in slopes
-        ]
-        return handed_over(results, dtype, out)
+    options = _arguments.check_direction(maximize), out, nan_policy, workers
+    with default_float_mode():
+        front = _front(suffix, len(args))
+        return evaluate(front, named, _check_values, *options, in_place=not suffix)
+
+
+@functools.cache
+def _front(suffix: str, inputs: int) -> Front:
+    def checks() -> list[Step]:
+        others = [check_step(_FIELDS, first=first) for first in range(3, inputs, 4)]
+        return [check_step(_OBJECTIVE), *others]
+
+    def general(*args: Any) -> Any:
+        return _constrained(suffix, *args[inputs:], *args[:inputs])
+
+    outputs = 3 + (inputs - 3) // 2 if suffix else 1
+    return Front((inputs, outputs), functools.partial(constrained_recipe, suffix), checks, general)
 
 
 @compiles_as(_of_interval)
@@ -115,7 +112,7 @@ def log_prob_between(
     >>> round(log_prob_between(0.0, 1.0, 0.0, 1e-20), 4)
     -46.9706
     """
-    return KERNEL["log_prob_between"][True]((mean, std, lower, upper), out, nan_policy, workers)
+    return _BETWEEN.call(mean, std, lower, upper, True, out, nan_policy, workers)
 
 
 @compiles_as(_of_interval)
@@ -136,9 +133,7 @@ def log_prob_between_grad(
     >>> [round(x, 4) for x in log_prob_between_grad(0.0, 1.0, 1.0, 2.0)]
     [-1.9958, 1.3832, 0.9859]
     """
-    return KERNEL["log_prob_between_grad"][True](
-        (mean, std, lower, upper), out, nan_policy, workers
-    )
+    return _BETWEEN_GRAD.call(mean, std, lower, upper, True, out, nan_policy, workers)
 
 
 @compiles_as(of_constraints)
@@ -172,8 +167,8 @@ def log_constrained_ei(
     >>> round(log_constrained_ei(0.0, 1.0, 0.0, [(0.0, 1.0, 1.0, 2.0)]), 4)
     -2.9147
     """
-    args = mean, std, best, *_flattened(constraints)
-    return _constrained("", maximize, out, nan_policy, workers, *args)
+    args = _flattened((mean, std, best), constraints)
+    return _front("", len(args)).call(*args, maximize, out, nan_policy, workers)
 
 
 @compiles_as(of_constraints)
@@ -198,6 +193,6 @@ def log_constrained_ei_grad(
     >>> [round(x, 4) for x in slopes[0]]
     [1.3832, 0.9859]
     """
-    args = mean, std, best, *_flattened(constraints)
-    row = _constrained("_grad", maximize, out, nan_policy, workers, *args)
-    return *row[:3], list(zip(row[3::2], row[4::2], strict=True))
+    args = _flattened((mean, std, best), constraints)
+    row = _front("_grad", len(args)).call(*args, maximize, out, nan_policy, workers)
+    return row[0], row[1], row[2], [row[i : i + 2] for i in range(3, len(row), 2)]

@@ -1,8 +1,7 @@
 """Expected Improvement in the objective's own units, for a model of log y."""
 
 import functools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,15 @@ from numba import types
 from numpy.typing import ArrayLike
 
 from certified_logei import _arguments, _containers
-from certified_logei._elementwise import KERNEL, Elementwise
+from certified_logei._elementwise import KERNEL, check_step, front_of, kernel_step
+from certified_logei._front import Front
+from certified_logei._front.recipes import Recipe, Step, result_bits
 from certified_logei._jit import call_kernel, compiled_only, compiles_as, deliver
 from certified_logei.analytic import NanPolicy
 from certified_logei_kernels.float_mode import default_float_mode
 
 _ONE_INCUMBENT = "Give exactly one of best= (the incumbent y*) and log_best= (its log)."
 _NOT_POSITIVE = "a model of log y needs a positive incumbent. Shift the objective, or use log_ei"
-_ROUNDED_LOG = Elementwise("rounded_log", True)
 
 
 def rounded_log(best: ArrayLike, nan_policy: str = "raise", workers: int | None = None) -> Any:
@@ -32,34 +32,49 @@ def rounded_log(best: ArrayLike, nan_policy: str = "raise", workers: int | None 
         array = _arguments.as_floats("best", best).astype(np.float64, copy=False)
         if _arguments.raises_on_nan(nan_policy):
             _arguments.refuse("best", array, array <= 0, _NOT_POSITIVE)
-        return _ROUNDED_LOG((array,), None, nan_policy, workers)
+        return front_of("rounded_log").call(array, True, None, nan_policy, workers)
 
 
 def _from_best(
     name: str, maximize: bool, out: Any, nan_policy: str, workers: Any, *args: Any
 ) -> Any:
+    """The general way for `best=`."""
     mean, std, best = args
-    if isinstance(best, float) and 0 < best < math.inf:
-        log_best = _ROUNDED_LOG((best,), None, "raise", None)
-    else:
-        named = {"mean": mean, "std": std, "best": best}
-        call = functools.partial(_from_best, name, maximize, out, nan_policy, workers)
-        if (result := _containers.dispatch(call, named, out)) is not None:
-            return result
+    named = {"mean": mean, "std": std, "best": best}
+    call = functools.partial(_from_best, name, maximize, out, nan_policy, workers)
+    if (result := _containers.dispatch(call, named, out)) is not None:
+        return result
+    if not isinstance(best, float) or not 0 < best < np.inf:
         _arguments.broadcast_shape({label: np.asarray(x) for label, x in named.items()})
-        log_best = rounded_log(best, nan_policy, workers)
+    log_best = rounded_log(best, nan_policy, workers)
     return KERNEL[name][maximize]((mean, std, log_best), out, nan_policy, workers)
 
 
-def _call(
-    name: str, args: tuple[Any, ...], maximize: bool, out: Any, nan_policy: str, workers: Any
-) -> Any:
-    mean, std, best, log_best = args
-    if (best is None) == (log_best is None):
-        raise TypeError(_ONE_INCUMBENT)
-    if best is None:
-        return KERNEL[name][maximize]((mean, std, log_best), out, nan_policy, workers)
-    return _from_best(name, maximize, out, nan_policy, workers, mean, std, best)
+def _fronts(name: str) -> tuple[Front, Front]:
+    """For `log_best=` and for `best=`."""
+    outputs, reads = front_of(name).output_count, (0, 1, "log_best")
+
+    def logarithm() -> Step:
+        return kernel_step("rounded_log", 64, True, [2], ["log_best"])
+
+    def recipe(kinds: Sequence[int], maximize: bool) -> Recipe:
+        bits = result_bits(kinds[:2])
+        kernel = kernel_step(name, bits, maximize, reads, range(3, 3 + outputs))
+        return Recipe(bits, [logarithm(), kernel])
+
+    def checks() -> list[Step]:
+        return [logarithm(), check_step(("mean", "std", "log_best"), name)._replace(reads=reads)]
+
+    def general(*args: Any) -> Any:
+        return _from_best(name, *args[3:], *args[:3])
+
+    return front_of(name), Front((3, outputs), recipe, checks, general)
+
+
+_LOG_EI_LOGNORMAL = _fronts("log_ei_lognormal")
+_LOG_EI_LOGNORMAL_GRAD = _fronts("log_ei_lognormal_grad")
+_EI_LOGNORMAL = _fronts("ei_lognormal")
+_EI_LOGNORMAL_GRAD = _fronts("ei_lognormal_grad")
 
 
 @compiled_only
@@ -118,8 +133,11 @@ def log_ei_lognormal(
     >>> round(log_ei_lognormal(0.0, 38.0, best=1.0, maximize=False), 4)
     -0.7144
     """
-    args = mean, std, best, log_best
-    return _call("log_ei_lognormal", args, maximize, out, nan_policy, workers)
+    if (best is None) == (log_best is None):
+        raise TypeError(_ONE_INCUMBENT)
+    incumbent = log_best if best is None else best
+    front = _LOG_EI_LOGNORMAL[best is not None]
+    return front.call(mean, std, incumbent, maximize, out, nan_policy, workers)
 
 
 @compiles_as(_of_log_model)
@@ -141,8 +159,11 @@ def log_ei_lognormal_grad(
     >>> [round(x, 4) for x in log_ei_lognormal_grad(0.0, 1.0, best=1.0, maximize=False)]
     [-1.4337, -1.0971, 0.5761]
     """
-    args = mean, std, best, log_best
-    return _call("log_ei_lognormal_grad", args, maximize, out, nan_policy, workers)
+    if (best is None) == (log_best is None):
+        raise TypeError(_ONE_INCUMBENT)
+    incumbent = log_best if best is None else best
+    front = _LOG_EI_LOGNORMAL_GRAD[best is not None]
+    return front.call(mean, std, incumbent, maximize, out, nan_policy, workers)
 
 
 @compiles_as(_of_log_model)
@@ -164,8 +185,11 @@ def ei_lognormal(
     >>> round(ei_lognormal(0.0, 1.0, best=1.0, maximize=False), 4)
     0.2384
     """
-    args = mean, std, best, log_best
-    return _call("ei_lognormal", args, maximize, out, nan_policy, workers)
+    if (best is None) == (log_best is None):
+        raise TypeError(_ONE_INCUMBENT)
+    incumbent = log_best if best is None else best
+    front = _EI_LOGNORMAL[best is not None]
+    return front.call(mean, std, incumbent, maximize, out, nan_policy, workers)
 
 
 @compiles_as(_of_log_model)
@@ -187,5 +211,8 @@ def ei_lognormal_grad(
     >>> [round(x, 4) for x in ei_lognormal_grad(0.0, 1.0, best=1.0, maximize=False)]
     [0.2384, -0.2616, 0.1374]
     """
-    args = mean, std, best, log_best
-    return _call("ei_lognormal_grad", args, maximize, out, nan_policy, workers)
+    if (best is None) == (log_best is None):
+        raise TypeError(_ONE_INCUMBENT)
+    incumbent = log_best if best is None else best
+    front = _EI_LOGNORMAL_GRAD[best is not None]
+    return front.call(mean, std, incumbent, maximize, out, nan_policy, workers)
