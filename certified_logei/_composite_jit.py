@@ -9,113 +9,87 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from certified_logei._jit import call_kernel, common_shape, compiled_only, deliver
+from certified_logei._constrained import constrained_recipe, output_count
+from certified_logei._front.in_numba import kind_of, on_arrays, on_scalars
+from certified_logei._front.layout import Status
+from certified_logei._jit import allocate, check_types, common_shape, compiled_only, deliver
+from certified_logei_kernels.float_mode import default_float_mode
 
-
-@compiled_only
-def _cast(x: Any, like: Any) -> Any:
-    """`x` with the element type of `like`."""
-    dtype = getattr(like, "dtype", like)
-    if getattr(x, "dtype", x) == dtype:
-        return lambda x, like: x
-    return (
-        (lambda x, like: x.astype(dtype))
-        if isinstance(x, types.Array)
-        else lambda x, like: dtype(x)
-    )
-
-
-@compiled_only
-def _feasibility(name: Any, constraint: Any, like: Any) -> Any:
-    if isinstance(constraint, types.BaseTuple) and len(constraint) != 4:
-        raise TypeError("A constraint must be (mean, std, lower, upper).")
-    if getattr(like, "dtype", like) == types.float32:
-        return lambda name, constraint, like: call_kernel(name, constraint, True)
-    return lambda name, constraint, like: call_kernel(
-        name, (_cast(constraint[0], like), constraint[1], constraint[2], constraint[3]), True
-    )
-
-
-@compiled_only
-def _each_constraint(name: Any, constraints: Any, like: Any) -> Any:
-    """The results of the kernel `name` for each constraint."""
-    if len(constraints) == 0:
-        return lambda name, constraints, like: ()
-    return lambda name, constraints, like: (
-        (_feasibility(name, constraints[0], like),)
-        + (_each_constraint(name, constraints[1:], like))
-    )
+_FAILED = int(Status.FAILED)
 
 
 @compiled_only
 def _arguments_of(constraints: Any) -> Any:
-    if len(constraints) == 0:
-        return lambda constraints: ()
-    return lambda constraints: constraints[0] + _arguments_of(constraints[1:])
-
-
-@compiled_only
-def _total(low: Any, high: Any, parts: Any) -> Any:
-    if len(parts) == 0:
-        return lambda low, high, parts: high
-
-    def implementation(low: Any, high: Any, parts: Any) -> Any:
-        new_high, new_low = call_kernel("add_term", (low, high, parts[0][0]), True)
-        return _total(new_low, new_high, parts[1:])
-
-    return implementation
-
-
-@compiled_only
-def _spread(slope: Any, value: Any) -> Any:
-    """`slope` in the shape and type of `value`, and NaN where that is."""
-    if isinstance(value, types.Array):
-        return lambda slope, value: _cast(np.where(np.isnan(value), value, slope), value)
-    return lambda slope, value: value if np.isnan(value) else _cast(slope, value)
-
-
-@compiled_only
-def _slopes(parts: Any, value: Any) -> Any:
-    if len(parts) == 0:
-        return lambda parts, value: ()
-    return lambda parts, value: (
-        ((_spread(parts[0][1], value), _spread(parts[0][2], value)),) + (_slopes(parts[1:], value))
-    )
-
-
-@compiled_only
-def _constrained(objective: Any, name: Any, inputs: Any, constraints: Any) -> Any:
-    """(value, each part's results), from the objective's results and the constraints' kernel."""
-    if not isinstance(name, types.StringLiteral):
-        return None
     if not isinstance(constraints, types.BaseTuple) or not all(
         isinstance(each, types.BaseTuple) for each in constraints
     ):
         raise TypeError("In compiled code, constraints is a tuple of (mean, std, lower, upper).")
+    if len(constraints) == 0:
+        return lambda constraints: ()
+    if len(constraints[0]) != 4:
+        raise TypeError("A constraint must be (mean, std, lower, upper).")
+    return lambda constraints: constraints[0] + _arguments_of(constraints[1:])
 
-    def implementation(objective: Any, name: Any, inputs: Any, constraints: Any) -> Any:
-        common_shape(inputs + _arguments_of(constraints))
-        parts = (objective,) + _each_constraint(name, constraints, objective[0])
-        return _cast(_total(0.0, 0.0, parts), objective[0]), parts
+
+@compiled_only
+def _as_floats(values: Any) -> Any:
+    """The tuple, with its arrays of integers converted."""
+    if not any(isinstance(getattr(kind, "dtype", None), types.Integer) for kind in values):
+        return lambda values: values
+    if isinstance(getattr(values[0], "dtype", None), types.Integer):
+        return lambda values: (values[0].astype(np.float64),) + _as_floats(values[1:])
+    return lambda values: values[:1] + _as_floats(values[1:])
+
+
+@compiled_only
+def _constrained(suffix: Any, inputs: Any, maximize: Any) -> Any:
+    """The flat tuple of results."""
+    if not isinstance(suffix, types.StringLiteral):
+        return None
+    ending, kinds = suffix.literal_value, [kind_of(kind) for kind in inputs]
+    check_types("log_ei" + ending, inputs.types[:3], maximize)
+    check_types("log_prob_between" + ending, inputs.types[3:], maximize)
+    count = output_count(ending, len(kinds))
+    with default_float_mode():  # tracing computes constants
+        recipes = [
+            constrained_recipe(ending, kinds, getattr(maximize, "literal_value", upwards))
+            for upwards in (True, False)
+        ]
+    if not any(isinstance(kind, types.Array) for kind in inputs):
+        up, down = (on_scalars(recipe, count) for recipe in recipes)
+        return lambda suffix, inputs, maximize: up(inputs) if maximize else down(inputs)
+    up, down = (on_arrays(recipe, kinds, count) for recipe in recipes)
+    like = (np.dtype(f"float{recipes[0].bits}").type(0),) * count
+
+    def implementation(suffix: Any, inputs: Any, maximize: Any) -> Any:
+        shape = common_shape(inputs)
+        results = allocate(shape, like)
+        operands = _as_floats(inputs) + results
+        if (up(shape, operands) if maximize else down(shape, operands)) == _FAILED:
+            raise MemoryError
+        return results
 
     return implementation
+
+
+@compiled_only
+def _pairs(slopes: Any) -> Any:
+    if len(slopes) == 0:
+        return lambda slopes: ()
+    return lambda slopes: (slopes[:2],) + _pairs(slopes[2:])
 
 
 def of_constraints(name: str) -> Callable[..., Any]:
     def value(
         mean: Any, std: Any, best: Any, constraints: Any, maximize: Any = True, out: Any = None
     ) -> Any:
-        inputs = mean, std, best
-        objective = call_kernel("log_ei", inputs, maximize)
-        return deliver(_constrained(objective, "log_prob_between", inputs, constraints)[:1], out)
+        inputs = (mean, std, best) + _arguments_of(constraints)
+        return deliver(_constrained("", inputs, maximize), out)
 
     def with_gradient(
         mean: Any, std: Any, best: Any, constraints: Any, maximize: Any = True
     ) -> Any:
-        inputs = mean, std, best
-        objective = call_kernel("log_ei_grad", inputs, maximize)
-        total, parts = _constrained(objective, "log_prob_between_grad", inputs, constraints)
-        slopes = _slopes(parts, total)
-        return total, slopes[0][0], slopes[0][1], slopes[1:]
+        row = _constrained("_grad", (mean, std, best) + _arguments_of(constraints), maximize)
+        return row[0], row[1], row[2], _pairs(row[3:])
 
     return with_gradient if name.endswith("_grad") else value

@@ -32,6 +32,10 @@ def _narrowing() -> Program:
     return trace(narrow_slopes, FORMAT_BY_BITS[32])
 
 
+def output_count(suffix: str, inputs: int) -> int:
+    return 3 + 2 * (inputs // 4) if suffix else 1
+
+
 def constrained_recipe(suffix: str, kinds: Sequence[int], maximize: bool) -> Recipe:
     """The inputs are the objective's three and then four for each constraint."""
     bits, value, count = result_bits(kinds[:2]), len(kinds), len(kinds) // 4

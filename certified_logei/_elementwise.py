@@ -56,7 +56,8 @@ def front_of(name: str) -> Front:
 
     def general(*args: Any) -> Any:
         *values, maximize, out, nan_policy, workers = args
-        maximize = _arguments.check_direction(maximize)
+        if type(maximize) is not bool:
+            return _call(name, _arguments.check_direction(maximize), *args[-3:], *values)
         named = dict(zip(names, values, strict=True))
         call = functools.partial(_call, name, maximize, out, nan_policy, workers)
         check = functools.partial(_arguments.check_values, kernel=name)

@@ -107,12 +107,12 @@ def _all_flat(values: Any, shape: Any) -> Any:
 
 
 @compiled_only
-def _allocate(shape: Any, like: Any) -> Any:
+def allocate(shape: Any, like: Any) -> Any:
     """An array for each scalar of the tuple `like`."""
     if len(like) == 0:
         return lambda shape, like: ()
     dtype = like[0]
-    return lambda shape, like: (np.empty(shape, dtype),) + _allocate(shape, like[1:])  # noqa: RUF005
+    return lambda shape, like: (np.empty(shape, dtype),) + allocate(shape, like[1:])  # noqa: RUF005
 
 
 @compiled_only
@@ -175,17 +175,21 @@ def deliver(results: Any, out: Any) -> Any:
     return implementation
 
 
+def check_types(name: str, inputs: Any, maximize: Any) -> None:
+    for kind in inputs:
+        element = kind.dtype if isinstance(kind, types.Array) else kind
+        if not isinstance(element, types.Float | types.Integer):
+            raise TypeError(f"{name} takes real numbers and arrays, not {kind}.")
+    if not isinstance(maximize, types.Boolean):
+        raise TypeError(f"maximize must be True or False, not {maximize}.")
+
+
 @compiled_only
 def call_kernel(name: Any, inputs: Any, maximize: Any) -> Any:
     """The tuple of results of the kernel `name`, for a tuple of scalars and arrays."""
     if not isinstance(name, types.StringLiteral):
         return None
-    for kind in inputs:
-        element = kind.dtype if isinstance(kind, types.Array) else kind
-        if not isinstance(element, types.Float | types.Integer):
-            raise TypeError(f"{name.literal_value} takes real numbers and arrays, not {kind}.")
-    if not isinstance(maximize, types.Boolean):
-        raise TypeError(f"maximize must be True or False, not {maximize}.")
+    check_types(name.literal_value, inputs, maximize)
     bits = result_bits(inputs.types[:2])
     known = isinstance(maximize, types.BooleanLiteral)
     with default_float_mode():  # tracing computes constants
@@ -202,7 +206,7 @@ def call_kernel(name: Any, inputs: Any, maximize: Any) -> Any:
 
     def implementation(name: Any, inputs: Any, maximize: Any) -> Any:
         shape = common_shape(inputs)
-        results = _allocate(shape, like)
+        results = allocate(shape, like)
         operands = _all_flat(inputs + results, shape)
         if maximize:
             evaluate_arrays(up, operands)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from certified_logei import _arguments, _containers
 from certified_logei._arguments import Array
 from certified_logei._composite_jit import of_constraints
-from certified_logei._constrained import constrained_recipe
+from certified_logei._constrained import constrained_recipe, output_count
 from certified_logei._elementwise import check_step, evaluate, front_of
 from certified_logei._front import Front
 from certified_logei._front.recipes import Step
@@ -74,9 +74,10 @@ def _front(suffix: str, inputs: int) -> Front:
         return [check_step(_OBJECTIVE), *others]
 
     def general(*args: Any) -> Any:
-        return _constrained(suffix, *args[inputs:], *args[:inputs])
+        *values, maximize, out, nan_policy, workers = args
+        return _constrained(suffix, maximize, out, nan_policy, workers, *values)
 
-    outputs = 3 + (inputs - 3) // 2 if suffix else 1
+    outputs = output_count(suffix, inputs)
     return Front((inputs, outputs), functools.partial(constrained_recipe, suffix), checks, general)
 
 

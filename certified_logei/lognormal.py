@@ -66,7 +66,8 @@ def _fronts(name: str) -> tuple[Front, Front]:
         return [logarithm(), check_step(("mean", "std", "log_best"), name)._replace(reads=reads)]
 
     def general(*args: Any) -> Any:
-        return _from_best(name, *args[3:], *args[:3])
+        mean, std, best, maximize, out, nan_policy, workers = args
+        return _from_best(name, maximize, out, nan_policy, workers, mean, std, best)
 
     return front_of(name), Front((3, outputs), recipe, checks, general)
 

@@ -7,8 +7,8 @@ from llvmlite import ir
 
 from certified_logei._front import capi
 from certified_logei._front.capi import ArrayField, field, type_of
+from certified_logei._front.jobs import operand, set_shape, set_strides
 from certified_logei._front.layout import SCATTERED, Job, Kind, Operand
-from certified_logei._front.walk import operand
 from certified_logei._front.words import Code, Word
 from certified_logei_kernels.llvm import DOUBLE, FLOATS, INT64
 
@@ -36,7 +36,7 @@ class Table:
 
 
 class Reader:
-    """Fills `job`, which has only the axes longer than 1, and `shape`, which has all `rank`."""
+    """Fills `job`, and `shape` with the `rank` lengths of the result."""
 
     def __init__(
         self, table: Table, job: Word, shape: Word, rank: Word, decline_if: Callable[[Word], None]
@@ -57,34 +57,17 @@ class Reader:
                     length, common = field(args[i], ArrayField.LENGTHS)[axis], shape[axis]
                     self.decline_if((length != common) & (length != 1) & (common != 1))
                     shape[axis] = code.select(length == 1, common, length)
-        job[Job.SIZE], job[Job.RANK] = 1, 0
-        for axis in code.range(self.rank):
-            job[Job.SIZE] = job[Job.SIZE] * shape[axis]
-            with code.when(shape[axis] != 1):
-                job[job[Job.RANK] + Job.LENGTHS] = shape[axis]
-                job[Job.RANK] = job[Job.RANK] + 1
+        set_shape(job, shape, self.rank)
         self.decline_if(job[Job.SIZE] <= 0)
 
     def array(self, value: Word, place: Word, any_order: Word) -> None:
         """An array of the full rank. The job runs in C order, which must suit its memory."""
-        code, width = self.code, capi.float_width(value)
-        self.decline_if(width == 0)
-        lengths, strides = field(value, ArrayField.LENGTHS), field(value, ArrayField.STRIDES)
-        kept, inner = code.variable(self.job[Job.RANK]), code.variable(1)
-        step, widest, flat = code.variable(), code.variable(), code.variable(1)
-        for back in code.range(self.rank):
-            axis = self.rank - 1 - back
-            with code.when(self.shape[axis] != 1):
-                stride = code.select(lengths[axis] == 1, 0, strides[axis])
-                self.decline_if((stride != 0) & (abs(stride) < widest) & (any_order == 0))
-                widest.set(code.select(stride, abs(stride), widest))
-                step.set(code.select(inner == 1, stride, step))
-                flat.set(flat & (stride == step * inner))
-                inner.set(inner * self.shape[axis])
-                kept.set(kept - 1)
-                place[kept + Operand.STRIDES] = stride
-        place[Operand.ADDRESS], place[Operand.WIDTH] = field(value, ArrayField.DATA), width
-        place[Operand.STRIDE] = code.select(flat, step, SCATTERED)
+        place[Operand.WIDTH] = capi.float_width(value)
+        self.decline_if(place[Operand.WIDTH] == 0)
+        place[Operand.ADDRESS] = field(value, ArrayField.DATA)
+        axes = field(value, ArrayField.LENGTHS), field(value, ArrayField.STRIDES)
+        in_order = set_strides(self.job, place, self.shape, self.rank, *axes)
+        self.decline_if((in_order | any_order) == 0)
 
     def _scalar(self, value: Word, cell: Word) -> Word:
         """Put the number in `cell`, and give its `Kind`."""

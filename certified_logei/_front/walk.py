@@ -8,17 +8,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from certified_logei._front.jobs import operand
 from certified_logei._front.layout import BLOCK, SCATTERED, Job, Operand, Plan, Status
 from certified_logei._front.words import Code, Word, compile_words
 from certified_logei_kernels.llvm import FLOATS
 
 LONGEST_STEP = 16  # operands
 LONG_ROW = 16  # elements, from which memcpy pays
-
-
-def operand(job: Word, index: Word | int) -> Word:
-    rank = job[Job.RANK]
-    return job.at(rank + Job.LENGTHS + (rank + Operand.STRIDES) * index)
 
 
 def _copy_row(code: Code, ends: list[tuple[Word, Word]], count: Word, width: Word) -> None:
@@ -83,7 +79,7 @@ def _run_steps(code: Code, plan: Word, first: Word, slots: Word, count: Word) ->
     return saw_nan
 
 
-def write_walk(builder: ir.IRBuilder, *args: Any) -> Any:
+def _write(builder: ir.IRBuilder, *args: Any) -> Any:
     """(job, start, stop) -> a `Status`."""
     code = Code(builder)
     job, first, stop = (Word(code, arg) for arg in args)
@@ -126,7 +122,7 @@ def write_walk(builder: ir.IRBuilder, *args: Any) -> Any:
 
 
 def _typed(typing_context: Any, job: Any, start: Any, stop: Any) -> Any:
-    return types.int64(job, start, stop), lambda _, builder, __, args: write_walk(builder, *args)
+    return types.int64(job, start, stop), lambda _, builder, __, args: _write(builder, *args)
 
 
 _walk = intrinsic(_typed)

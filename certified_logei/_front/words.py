@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -150,6 +150,13 @@ class Code:
         with self.builder.goto_entry_block():
             memory = self.builder.alloca(INT64, words)
         return self.word(memory)
+
+    def table(self, words: Sequence[Any]) -> Word:
+        """These words, on the stack."""
+        memory = self.stack(len(words))
+        for i, each in enumerate(words):
+            memory[i] = each
+        return memory
 
     def _allocator(self, name: str, result: ir.Type, argument: Value) -> Value:
         signature = ir.FunctionType(result, [argument.type])
