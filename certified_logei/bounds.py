@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from certified_logei import _arguments, _containers
-from certified_logei._elementwise import check_step, evaluate, kernel_step
+from certified_logei._elementwise import evaluate, kernel_step
 from certified_logei._front import Front
 from certified_logei._front.recipes import Recipe, Step, result_bits
 from certified_logei.analytic import NanPolicy
@@ -189,6 +189,9 @@ def _general(*args: Any) -> tuple[Any, Any]:
     return _log_ei_bounds(maximize, nan_policy, workers, mean, std, best)
 
 
-_BOUNDS = Front(
-    (3, 2), _recipe, lambda: [check_step(("mean", "std", "best"))], _general, numpy_scalars=True
-)
+def _new_front() -> Front:
+    """It reads the certificate once, as the kernel source cannot change within a process."""
+    return Front((3, 2), _recipe, list, _general, numpy_scalars=True)  # no `out`, so no checks
+
+
+_BOUNDS = _new_front()

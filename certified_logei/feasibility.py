@@ -37,14 +37,14 @@ def _groups(args: Sequence[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
         yield f"constraints[{k}].", dict(zip(_FIELDS, args[start : start + 4], strict=True))
 
 
-def _flattened(args: tuple[Any, ...], constraints: Constraints) -> tuple[Any, ...]:
+def _flattened(args: list[Any], constraints: Constraints) -> list[Any]:
     for constraint in constraints:
         if not isinstance(constraint, _SEQUENCES) or len(constraint) != 4:
             raise ValueError(
                 f"constraints[{len(args) // 4}] must be (mean, std, lower, upper). Put even a "
                 "single constraint in a list."
             )
-        args += tuple(constraint)
+        args.extend(constraint)
     return args
 
 
@@ -63,11 +63,10 @@ def _constrained(
         return result
     options = _arguments.check_direction(maximize), out, nan_policy, workers
     with default_float_mode():
-        front = _front(suffix, len(args))
+        front = (_GRADIENT if suffix else _VALUE)[len(args)]
         return evaluate(front, named, _check_values, *options, in_place=not suffix)
 
 
-@functools.cache
 def _front(suffix: str, inputs: int) -> Front:
     def checks() -> list[Step]:
         others = [check_step(_FIELDS, first=first) for first in range(3, inputs, 4)]
@@ -79,6 +78,19 @@ def _front(suffix: str, inputs: int) -> Front:
 
     outputs = output_count(suffix, inputs)
     return Front((inputs, outputs), functools.partial(constrained_recipe, suffix), checks, general)
+
+
+class _Fronts(dict[int, Front]):
+    """By the number of inputs."""
+
+    def __init__(self, suffix: str) -> None:
+        self.suffix = suffix
+
+    def __missing__(self, inputs: int) -> Front:
+        return self.setdefault(inputs, _front(self.suffix, inputs))
+
+
+_VALUE, _GRADIENT = _Fronts(""), _Fronts("_grad")
 
 
 @compiles_as(_of_interval)
@@ -168,8 +180,10 @@ def log_constrained_ei(
     >>> round(log_constrained_ei(0.0, 1.0, 0.0, [(0.0, 1.0, 1.0, 2.0)]), 4)
     -2.9147
     """
-    args = _flattened((mean, std, best), constraints)
-    return _front("", len(args)).call(*args, maximize, out, nan_policy, workers)
+    args = _flattened([mean, std, best], constraints)
+    front = _VALUE[len(args)]
+    args += maximize, out, nan_policy, workers
+    return front.call(*args)
 
 
 @compiles_as(of_constraints)
@@ -194,6 +208,8 @@ def log_constrained_ei_grad(
     >>> [round(x, 4) for x in slopes[0]]
     [1.3832, 0.9859]
     """
-    args = _flattened((mean, std, best), constraints)
-    row = _front("_grad", len(args)).call(*args, maximize, out, nan_policy, workers)
+    args = _flattened([mean, std, best], constraints)
+    front = _GRADIENT[len(args)]
+    args += maximize, out, nan_policy, workers
+    row = front.call(*args)
     return row[0], row[1], row[2], [row[i : i + 2] for i in range(3, len(row), 2)]

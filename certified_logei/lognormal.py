@@ -134,11 +134,11 @@ def log_ei_lognormal(
     >>> round(log_ei_lognormal(0.0, 38.0, best=1.0, maximize=False), 4)
     -0.7144
     """
-    if (best is None) == (log_best is None):
-        raise TypeError(_ONE_INCUMBENT)
-    incumbent = log_best if best is None else best
-    front = _LOG_EI_LOGNORMAL[best is not None]
-    return front.call(mean, std, incumbent, maximize, out, nan_policy, workers)
+    if best is None and log_best is not None:
+        return _LOG_EI_LOGNORMAL[0].call(mean, std, log_best, maximize, out, nan_policy, workers)
+    if log_best is None and best is not None:
+        return _LOG_EI_LOGNORMAL[1].call(mean, std, best, maximize, out, nan_policy, workers)
+    raise TypeError(_ONE_INCUMBENT)
 
 
 @compiles_as(_of_log_model)
@@ -160,11 +160,13 @@ def log_ei_lognormal_grad(
     >>> [round(x, 4) for x in log_ei_lognormal_grad(0.0, 1.0, best=1.0, maximize=False)]
     [-1.4337, -1.0971, 0.5761]
     """
-    if (best is None) == (log_best is None):
-        raise TypeError(_ONE_INCUMBENT)
-    incumbent = log_best if best is None else best
-    front = _LOG_EI_LOGNORMAL_GRAD[best is not None]
-    return front.call(mean, std, incumbent, maximize, out, nan_policy, workers)
+    if best is None and log_best is not None:
+        return _LOG_EI_LOGNORMAL_GRAD[0].call(
+            mean, std, log_best, maximize, out, nan_policy, workers
+        )
+    if log_best is None and best is not None:
+        return _LOG_EI_LOGNORMAL_GRAD[1].call(mean, std, best, maximize, out, nan_policy, workers)
+    raise TypeError(_ONE_INCUMBENT)
 
 
 @compiles_as(_of_log_model)
@@ -186,11 +188,11 @@ def ei_lognormal(
     >>> round(ei_lognormal(0.0, 1.0, best=1.0, maximize=False), 4)
     0.2384
     """
-    if (best is None) == (log_best is None):
-        raise TypeError(_ONE_INCUMBENT)
-    incumbent = log_best if best is None else best
-    front = _EI_LOGNORMAL[best is not None]
-    return front.call(mean, std, incumbent, maximize, out, nan_policy, workers)
+    if best is None and log_best is not None:
+        return _EI_LOGNORMAL[0].call(mean, std, log_best, maximize, out, nan_policy, workers)
+    if log_best is None and best is not None:
+        return _EI_LOGNORMAL[1].call(mean, std, best, maximize, out, nan_policy, workers)
+    raise TypeError(_ONE_INCUMBENT)
 
 
 @compiles_as(_of_log_model)
@@ -212,8 +214,8 @@ def ei_lognormal_grad(
     >>> [round(x, 4) for x in ei_lognormal_grad(0.0, 1.0, best=1.0, maximize=False)]
     [0.2384, -0.2616, 0.1374]
     """
-    if (best is None) == (log_best is None):
-        raise TypeError(_ONE_INCUMBENT)
-    incumbent = log_best if best is None else best
-    front = _EI_LOGNORMAL_GRAD[best is not None]
-    return front.call(mean, std, incumbent, maximize, out, nan_policy, workers)
+    if best is None and log_best is not None:
+        return _EI_LOGNORMAL_GRAD[0].call(mean, std, log_best, maximize, out, nan_policy, workers)
+    if log_best is None and best is not None:
+        return _EI_LOGNORMAL_GRAD[1].call(mean, std, best, maximize, out, nan_policy, workers)
+    raise TypeError(_ONE_INCUMBENT)

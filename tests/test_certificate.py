@@ -60,6 +60,7 @@ def test_what_is_not_proved_has_no_bound():
 
 def test_a_stale_certificate_gives_no_bound_and_fails_certify(monkeypatch, capsys):
     monkeypatch.setattr(bounds, "source_digest", lambda: "edited")
+    monkeypatch.setattr(bounds, "_BOUNDS", bounds._new_front())
     with pytest.raises(RuntimeError, match="Prove them again"):
         cl.log_ei_bounds(0.0, 1.0, 0.0)
     assert main(QUICK) == 1

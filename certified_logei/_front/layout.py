@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 BLOCK = 2048  # elements that go through all the steps of a recipe together
+LONGEST_STEP = 16  # operands
 SCATTERED = -(2**63)  # in place of a stride, where no single one reaches every element
 
 
@@ -37,7 +38,8 @@ class Plan(IntEnum):
     OUTPUTS = 5
     TEMPORARIES = 6
     STEPS = 7
-    KEY = 8
+    DIRECT = 8  # whether it is one step, on the job's own operands in their order
+    KEY = 9
 
 
 class Job(IntEnum):

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-from certified_logei._front.layout import Kind, Plan
+from certified_logei._front.layout import LONGEST_STEP, Kind, Plan
 from certified_logei._front.words import Code, Word, compile_words
 from certified_logei_kernels import llvm
 from certified_logei_kernels.compiled import FLOATS, evaluate, evaluate_arrays, register
@@ -131,7 +131,10 @@ def lay_out(recipe: Recipe, key: Sequence[int], output_count: int) -> list[Any]:
                 slot = temporaries.setdefault((name, *form), operands + len(temporaries))
                 places[name] = slot, *form
         slots += tuple(places[name][0] for name in writes)
+        if len(slots) > LONGEST_STEP:
+            raise ValueError(f"{program.name} has more than {LONGEST_STEP} operands.")
         steps += [step_function(program, input_bits, form[1]), len(slots), *slots]
+    is_direct = len(recipe.steps) == 1 and steps[2:] == list(range(operands))
     early = [name for step in recipe.steps[:-1] for name in step.writes]
     header = {
         Plan.WIDTH: recipe.bits // 8,
@@ -141,6 +144,7 @@ def lay_out(recipe: Recipe, key: Sequence[int], output_count: int) -> list[Any]:
         Plan.OUTPUTS: output_count,
         Plan.TEMPORARIES: len(temporaries),
         Plan.STEPS: len(recipe.steps),
+        Plan.DIRECT: is_direct and not recipe.spreads,
     }
     strides = [0 if single else bits // 8 for _, bits, single in temporaries]
     return [*(header.get(field, 0) for field in list(Plan)[: Plan.KEY]), *key, *strides, *steps]

@@ -9,12 +9,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from certified_logei._front.jobs import operand
-from certified_logei._front.layout import BLOCK, SCATTERED, Job, Operand, Plan, Status
+from certified_logei._front.layout import BLOCK, LONGEST_STEP, SCATTERED, Job, Operand, Plan, Status
 from certified_logei._front.words import Code, Word, compile_words
 from certified_logei_kernels.llvm import FLOATS
 
-LONGEST_STEP = 16  # operands
 LONG_ROW = 16  # elements, from which memcpy pays
+
+
+def _point_at(array: Word, start: Word, slot: Word) -> None:
+    address, stride = array[Operand.ADDRESS], array[Operand.STRIDE]
+    slot[0] = array.code.select(address, address + start * stride, array.at(Operand.VALUE))
+    slot[1] = stride
 
 
 def _copy_row(code: Code, ends: list[tuple[Word, Word]], count: Word, width: Word) -> None:
@@ -86,6 +91,13 @@ def _write(builder: ir.IRBuilder, *args: Any) -> Any:
     plan = job[Job.PLAN]
     inputs, temporaries = plan[Plan.INPUTS], plan[Plan.TEMPORARIES]
     operands, strides = inputs + plan[Plan.OUTPUTS], plan.at(inputs + Plan.KEY + 1)
+    with code.when((job[Job.RANK] < 2) & plan[Plan.DIRECT]):
+        table, array = code.stack(2 * LONGEST_STEP), code.variable(operand(job, 0))
+        record = operand(job, 1) - array
+        for i in code.range(operands):
+            _point_at(array, first, table.at(i * 2))
+            array.set(array + record)
+        code.leave(strides[0].call(stop - first, table))
     buffers = code.variable(temporaries)
     for i in code.range(operands):
         buffers.set(buffers + (operand(job, i)[Operand.STRIDE] == SCATTERED))
@@ -104,10 +116,8 @@ def _write(builder: ir.IRBuilder, *args: Any) -> Any:
         count, used = code.smaller(stop - start, block), code.variable(temporaries)
         for i in code.range(operands):
             array, slot = operand(job, i), slots.at(i * 2)
-            address, stride = array[Operand.ADDRESS], array[Operand.STRIDE]
-            slot[0] = code.select(address, address + start * stride, array.at(Operand.VALUE))
-            slot[1] = stride
-            with code.when(stride == SCATTERED):
+            _point_at(array, start, slot)
+            with code.when(slot[1] == SCATTERED):
                 slot[0], slot[1] = memory.at(used * buffer_words), array[Operand.WIDTH]
                 used.set(used + 1)
                 with code.when(i < inputs):
