@@ -63,6 +63,7 @@ def test_usual_arguments_enter_no_python_but_the_public_function():
         lambda: cl.log_ei(narrow, narrow, np.array(0.3), nan_policy="propagate"),
         lambda: cl.log_ei(mean, std[:1], std[:, :1], workers=2),
         lambda: cl.log_ei(0.0, std[::-1, 0], 0.3),
+        lambda: cl.log_ei(mean, std[0], std[0, :1]),
         lambda: cl.log_ei(unpickled, 1.0, 0.3, out=out),
         lambda: cl.log_ei(out, std, 0.3, out=out),
         lambda: cl.log_ei_bounds(mean, std, 0.3),
@@ -94,6 +95,21 @@ def test_random_layouts_and_broadcasts(dtype):
         out = tuple(scrambled(expected[0].shape, 0) for _ in range(3))
         assert all(a is b for a, b in zip(cl.log_ei_grad(*args, out=out), out, strict=True))
         assert all(map(same_bits, out, expected))
+
+
+def test_shapes_are_refused_and_broadcast_by_the_general_rule():
+    shapes = [(), (1,), (3,), (2,), (1, 1), (3, 1), (1, 3), (2, 3), (3, 3), (2, 1, 3), (2, 3, 3)]
+    arrays, refused = [np.asarray(problem(shape)[1]) for shape in shapes], 0
+    for args in itertools.product(arrays, repeat=3):
+        try:
+            _arguments.broadcast_shape(dict(zip(("mean", "std", "best"), args, strict=True)))
+        except ValueError as error:
+            refused += 1
+            with pytest.raises(ValueError, match=re.escape(str(error))):
+                cl.log_ei_grad(*args)
+        else:
+            assert all(map(same_bits, cl.log_ei_grad(*args), by_flat_copies(cl.log_ei_grad, *args)))
+    assert 0 < refused < len(shapes) ** 3
 
 
 def test_a_large_broadcast_in_threads():
@@ -327,7 +343,7 @@ def test_constraints_of_every_kind_from_python_and_from_numba(dtype):
     constraints = (
         (load, noise, -INF, 0.5),
         (0.25, 1.0, -1.0, 2.0),
-        (np.arange(33).reshape(1, 33), noise[:, :1], 0, 30),
+        (np.arange(33), np.abs(load), 0, 30),
     )
     compiled = numba.njit(lambda m, s, each: cl.log_constrained_ei_grad(m, s, 0.1, each))
     expected = summed_in_python(mean, std, constraints)

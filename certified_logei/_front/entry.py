@@ -61,7 +61,7 @@ class _Call:
         self.job_words, shape = job_words, job.at(job_words)
         self.key, self.spare = shape.at(rank), shape.at(rank + inputs + 1)
         reader = Reader(table, job, shape, rank, self.decline_if)
-        reader.broadcast(args)
+        reader.broadcast(args, vetted)
         reader.inputs(args, self.key.at(1), vetted)
         given = out != table["None"]
         with code.when(given):
@@ -195,6 +195,7 @@ class _Call:
 
 def _typed(typing_context: Any, owner: Any, args: Any, count: Any, mode_bits: Any) -> Any:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        builder.function.attributes.add("noinline")  # or each of Numba's wrappers compiles a copy
         return _Call(builder, *values[:3]).write(values[3])
 
     return types.int64(owner, args, count, mode_bits), generate

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from certified_logei._front.jobs import operand, set_shape, set_strides
+from certified_logei._front.jobs import Axes, operand, set_shape, set_strides
 from certified_logei._front.layout import Job, Kind, Operand
 from certified_logei._front.recipes import Name, Recipe, lay_out
 from certified_logei._front.walk import walker
@@ -75,14 +75,16 @@ def on_arrays(recipe: Recipe, kinds: Sequence[Kind], output_count: int) -> Any:
         for i, value in enumerate(cgutils.unpack_tuple(builder, args[1])):
             place, kind = operand(job, i), operand_types[i]
             if isinstance(kind, types.Array):
-                array, padding = context.make_array(kind)(context, builder, value), axes - kind.ndim
+                array = context.make_array(kind)(context, builder, value)
                 lengths, strides = (
-                    code.table([1] * padding + cgutils.unpack_tuple(builder, each, kind.ndim))
+                    code.table(cgutils.unpack_tuple(builder, each, kind.ndim))
                     for each in (array.shape, array.strides)
                 )
                 place[Operand.ADDRESS] = code.word(array.data)
                 place[Operand.WIDTH] = kind.dtype.bitwidth // 8
-                set_strides(job, place, shape, rank, lengths, strides)
+                set_strides(
+                    job, place, shape, rank, Axes(Word(code, INT64(kind.ndim)), lengths, strides)
+                )
             else:
                 place[Operand.ADDRESS], place[Operand.STRIDE] = 0, 0
                 place.at(Operand.VALUE).store(context.cast(builder, value, kind, types.float64))

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from certified_logei._front import capi
 from certified_logei._front.capi import ArrayField, field, type_of
-from certified_logei._front.jobs import operand, set_shape, set_strides
+from certified_logei._front.jobs import Axes, operand, set_shape, set_strides
 from certified_logei._front.layout import SCATTERED, Job, Kind, Operand
 from certified_logei._front.words import Code, Word
 from certified_logei_kernels.llvm import DOUBLE, FLOATS, INT64
@@ -45,28 +45,41 @@ class Reader:
         self.table, self.job, self.shape, self.rank = table, job, shape, rank
         self.decline_if = decline_if
 
-    def broadcast(self, args: Word) -> None:
-        code, job, shape = self.code, self.job, self.shape
+    def broadcast(self, args: Word, vetted: Word) -> None:
+        code, shape, mixed = self.code, self.shape, self.code.variable()
         for axis in code.range(self.rank):
             shape[axis] = 1
         for i in code.range(code.select(self.rank, self.table["inputs"], 0)):
-            with code.when(type_of(args[i]) == self.table["ndarray"]):
-                rank = field(args[i], ArrayField.RANK)
-                self.decline_if((rank != 0) & (rank != self.rank))
-                for axis in code.range(rank):
-                    length, common = field(args[i], ArrayField.LENGTHS)[axis], shape[axis]
-                    self.decline_if((length != common) & (length != 1) & (common != 1))
-                    shape[axis] = code.select(length == 1, common, length)
-        set_shape(job, shape, self.rank)
-        self.decline_if(job[Job.SIZE] <= 0)
+            rank = rank_of(self.table, args[i])
+            mixed.set(mixed | ((rank != 0) & (rank != self.rank)))
+            last_axes = shape.at(self.rank - rank)
+            for axis in code.range(rank):
+                length, common = field(args[i], ArrayField.LENGTHS)[axis], last_axes[axis]
+                self.decline_if((length != common) & (length != 1) & (common != 1))
+                last_axes[axis] = code.select(length == 1, common, length)
+        set_shape(self.job, shape, self.rank)
+        self.decline_if(self.job[Job.SIZE] <= 0)
+        with code.when(mixed & (vetted == 0)):
+            self._decline_outer_product(args)
+
+    def _decline_outer_product(self, args: Word) -> None:
+        """A forgotten squeeze takes two arrays of different rank, both smaller than the result."""
+        code, seen = self.code, self.code.variable()
+        for i in code.range(self.table["inputs"]):
+            rank, size = rank_of(self.table, args[i]), code.variable(1)
+            for axis in code.range(rank):
+                size.set(size * field(args[i], ArrayField.LENGTHS)[axis])
+            with code.when((size != 1) & (size != self.job[Job.SIZE])):
+                self.decline_if((seen != 0) & (seen != rank))
+                seen.set(rank)
 
     def array(self, value: Word, place: Word, any_order: Word) -> None:
-        """An array of the full rank. The job runs in C order, which must suit its memory."""
+        """The job runs in C order, which must suit the array's memory."""
         place[Operand.WIDTH] = capi.float_width(value)
         self.decline_if(place[Operand.WIDTH] == 0)
         place[Operand.ADDRESS] = field(value, ArrayField.DATA)
-        axes = field(value, ArrayField.LENGTHS), field(value, ArrayField.STRIDES)
-        in_order = set_strides(self.job, place, self.shape, self.rank, *axes)
+        axes = Axes(*(field(value, ArrayField[name.upper()]) for name in Axes._fields))
+        in_order = set_strides(self.job, place, self.shape, self.rank, axes)
         self.decline_if((in_order | any_order) == 0)
 
     def _scalar(self, value: Word, cell: Word) -> Word:

@@ -86,17 +86,18 @@ def _run_steps(code: Code, plan: Word, first: Word, slots: Word, count: Word) ->
 
 def _write(builder: ir.IRBuilder, *args: Any) -> Any:
     """(job, start, stop) -> a `Status`."""
+    builder.function.attributes.add("noinline")  # or each of Numba's wrappers compiles a copy
     code = Code(builder)
     job, first, stop = (Word(code, arg) for arg in args)
     plan = job[Job.PLAN]
     inputs, temporaries = plan[Plan.INPUTS], plan[Plan.TEMPORARIES]
     operands, strides = inputs + plan[Plan.OUTPUTS], plan.at(inputs + Plan.KEY + 1)
     with code.when((job[Job.RANK] < 2) & plan[Plan.DIRECT]):
-        table, array = code.stack(2 * LONGEST_STEP), code.variable(operand(job, 0))
-        record = operand(job, 1) - array
+        table, place = code.stack(2 * LONGEST_STEP), code.variable(operand(job, 0))
+        record = operand(job, 1) - place
         for i in code.range(operands):
-            _point_at(array, first, table.at(i * 2))
-            array.set(array + record)
+            _point_at(place, first, table.at(i * 2))
+            place.set(place + record)
         code.leave(strides[0].call(stop - first, table))
     buffers = code.variable(temporaries)
     for i in code.range(operands):
