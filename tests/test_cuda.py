@@ -1,4 +1,4 @@
-"""Calls on device arrays, through the interpreted GPU of test_cuda_fakes.py."""
+"""Calls on device arrays, through the interpreted GPU of test_cuda_fakes.py and any real one."""
 
 import contextlib
 import subprocess
@@ -11,9 +11,9 @@ import test_cuda_fakes as fakes
 from support import DTYPES, require, same_bits
 
 import certified_logei as cl
+from certified_logei import _containers
 from certified_logei._cuda import driver, launch
 from certified_logei.audit import own
-from certified_logei_kernels import catalog
 
 RNG = np.random.default_rng(7)
 MEAN, STD = RNG.normal(0, 9, (6, 8)), RNG.lognormal(0, 1, (6, 8))
@@ -25,6 +25,30 @@ def gpu(monkeypatch):
     return SimpleNamespace(cupy=cupy, driver=fake, put=cupy.asarray)
 
 
+@pytest.fixture(params=["interpreted", "cupy", "torch"])
+def any_gpu(request):
+    if request.param == "interpreted":
+        return request.getfixturevalue("gpu")
+    if not driver.device_count():
+        pytest.skip("needs a CUDA device")
+    xp = pytest.importorskip(request.param)
+    options = {"device": "cuda"} if request.param == "torch" else {}
+    return SimpleNamespace(put=lambda x: xp.asarray(x.copy(), **options))
+
+
+def fetched(x):
+    assert _containers.on_gpu(x)
+    return x.cpu().numpy() if hasattr(x, "is_cuda") else x.get()
+
+
+def cast(x, name):
+    return x.to(getattr(sys.modules["torch"], name)) if hasattr(x, "is_cuda") else x.astype(name)
+
+
+def backwards(x):
+    return x.flip(0) if hasattr(x, "is_cuda") else x[::-1]
+
+
 def flat(results):
     if isinstance(results, tuple | list):
         return [leaf for each in results for leaf in flat(each)]
@@ -34,7 +58,7 @@ def flat(results):
 def assert_as_on_cpu(gpu, call, *arrays):
     expected, results = flat(call(*arrays)), flat(call(*map(gpu.put, arrays)))
     for result, wanted in zip(results, expected, strict=True):
-        assert same_bits(result.get(), wanted)
+        assert same_bits(fetched(result), wanted)
 
 
 CALLS = {
@@ -50,9 +74,14 @@ CALLS = {
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", CALLS)
-def test_same_bits_and_no_copy_to_the_host(gpu, name, dtype):
-    arrays = MEAN.astype(dtype), STD.astype(dtype)
-    assert_as_on_cpu(gpu, CALLS[name], *arrays)
+def test_same_bits(any_gpu, name, dtype):
+    assert_as_on_cpu(any_gpu, CALLS[name], MEAN.astype(dtype), STD.astype(dtype))
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_no_copy_to_the_host(gpu, name):
+    arrays = MEAN, STD
+    CALLS[name](*map(gpu.put, arrays))
     gpu.cupy.downloads.clear()
     CALLS[name](*map(gpu.put, arrays))
     assert gpu.cupy.downloads == []
@@ -61,20 +90,21 @@ def test_same_bits_and_no_copy_to_the_host(gpu, name, dtype):
 @pytest.mark.parametrize(
     "view",
     [
-        lambda m, s: (m[::-1, 2], s[:, 3]),
+        lambda m, s: (backwards(m[:, 2]), s[:, 3]),
+        lambda m, s: (m.T, s.T),
         lambda m, s: (m[::2, 1:], s[:3, :7]),
         lambda m, s: (m[:, :1], s[:1]),
         lambda m, s: (m[2, 3, ...], s[1, 1, ...]),
         lambda m, s: (m[:0], s[:1]),
         lambda m, s: (m, STD[0]),
         lambda m, s: ([m[0], m[1]], s[:2]),
-        lambda m, s: (m.astype(np.float16), s[:1, :1].astype(np.float32)),
-        lambda m, s: (m.astype(np.float32), s),
-        lambda m, s: (m.astype(np.int64), s.astype(np.float32)),
+        lambda m, s: (cast(m, "float16"), cast(s[:1, :1], "float32")),
+        lambda m, s: (cast(m, "float32"), s),
+        lambda m, s: (cast(m, "int64"), cast(s, "float32")),
     ],
 )
-def test_layouts_and_types(gpu, view):
-    assert_as_on_cpu(gpu, lambda m, s: cl.log_ei(*view(m, s), 0.3), MEAN, STD)
+def test_layouts_and_types(any_gpu, view):
+    assert_as_on_cpu(any_gpu, lambda m, s: cl.log_ei(*view(m, s), 0.3), MEAN, STD)
 
 
 def test_several_blocks_on_the_callers_device_and_stream(gpu):
@@ -113,11 +143,11 @@ def spoilt(array, value):
         (lambda m, s: cl.top_k(m, s, np.nan, 3, nan_policy="omit"), MEAN, STD),
     ],
 )
-def test_bad_input_gets_the_cpus_message(gpu, call, mean, std):
+def test_bad_input_gets_the_cpus_message(any_gpu, call, mean, std):
     with pytest.raises((ValueError, TypeError)) as on_cpu:
         call(mean, std)
     with pytest.raises(on_cpu.type) as on_gpu:
-        call(gpu.put(mean), gpu.put(std))
+        call(any_gpu.put(mean), any_gpu.put(std))
     assert str(on_gpu.value) == str(on_cpu.value)
 
 
@@ -127,9 +157,9 @@ def test_propagate_reads_no_flag(gpu):
     assert gpu.driver.launches[-1].words[1] == 0
 
 
-def test_out(gpu):
-    mean, std = gpu.put(MEAN), gpu.put(STD)
-    for out in (np.empty_like(MEAN), mean[0], mean.astype(np.float32), (mean, std)):
+def test_out(any_gpu):
+    mean, std = any_gpu.put(MEAN), any_gpu.put(STD)
+    for out in (np.empty_like(MEAN), mean[0], cast(mean, "float32"), (mean, std)):
         with pytest.raises((TypeError, ValueError), match="out"):
             cl.log_ei(mean, std, 0.0, out=out)
     with pytest.raises(ValueError, match="overlap"):
@@ -137,16 +167,16 @@ def test_out(gpu):
     with pytest.raises(ValueError, match="std"):
         cl.log_ei(mean, -std, 0.0, out=mean)
     assert cl.log_ei(mean, std, 0.0, out=mean) is mean
-    assert same_bits(mean.get(), cl.log_ei(MEAN, STD, 0.0))
+    assert same_bits(fetched(mean), cl.log_ei(MEAN, STD, 0.0))
     with pytest.raises(ValueError, match="overlap"):
         cl.log_h_grad(mean[0, 1:], out=(std[0, 1:], std[0, :-1]))
 
 
-def test_other_functions_answer_on_the_device(gpu):
-    assert_as_on_cpu(gpu, lambda m, s: cl.log_nei(m, s, 0.3), MEAN, STD)
-    assert_as_on_cpu(gpu, lambda m, s: cl.log_ei_bounds(m, s, 0.3), MEAN, STD)
+def test_other_functions_answer_on_the_device(any_gpu):
+    assert_as_on_cpu(any_gpu, lambda m, s: cl.log_nei(m, s, 0.3), MEAN, STD)
+    assert_as_on_cpu(any_gpu, lambda m, s: cl.log_ei_bounds(m, s, 0.3), MEAN, STD)
     with pytest.raises(TypeError, match="MaskedArray"):
-        cl.log_ei(gpu.put(MEAN), np.ma.array(STD), 0.0)
+        cl.log_ei(any_gpu.put(MEAN), np.ma.array(STD), 0.0)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -158,25 +188,27 @@ def test_other_functions_answer_on_the_device(gpu):
         {"best": 2.0, "maximize": False, "lognormal": True},
     ],
 )
-def test_top_k_downloads_only_contenders(gpu, options, dtype):
+def test_top_k_downloads_only_contenders(any_gpu, options, dtype):
+    gpu = any_gpu
     mean, std = np.tile(MEAN, (2, 1)).astype(dtype), np.tile(STD, (2, 1)).astype(dtype)
     if "nan_policy" in options:
         mean[1] = np.nan
     expected = cl.top_k(mean, std, k=5, **options)
     top = cl.top_k(gpu.put(mean), gpu.put(std), k=5, **options)
-    assert max(size for size in gpu.cupy.downloads if size != launch.TRIAL_SIZE) == 6
-    assert same_bits(top.indices.get(), expected.indices)
-    assert same_bits(top.scores.get(), expected.scores)
+    if hasattr(gpu, "cupy"):
+        assert max(size for size in gpu.cupy.downloads if size != launch.TRIAL_SIZE) == 6
+    assert same_bits(fetched(top.indices), expected.indices)
+    assert same_bits(fetched(top.scores), expected.scores)
 
 
-def test_top_k_keeps_rows_whose_rounded_scores_are_out_of_order(gpu):
+def test_top_k_keeps_rows_whose_rounded_scores_are_out_of_order(any_gpu):
     rng = np.random.default_rng(0)
     mean, std = -3 + 2.0**-51 * rng.integers(0, 4, 60), 1 + 2.0**-52 * rng.integers(0, 4, 60)
     scores, exact = cl.log_ei(mean, std, 0.1), cl.top_k(mean, std, 0.1, 60).indices
     assert (exact != np.argsort(-scores, kind="stable")).any()
     for k in (1, 7, 20, 33, 99):
-        top = cl.top_k(gpu.put(mean), gpu.put(std), 0.1, k)
-        assert top.indices.get().tolist() == exact[:k].tolist()
+        top = cl.top_k(any_gpu.put(mean), any_gpu.put(std), 0.1, k)
+        assert fetched(top.indices).tolist() == exact[:k].tolist()
 
 
 def unfused(a, b, c):
@@ -296,9 +328,3 @@ def test_vmap_launches_on_the_device(gpu, torch):
     slopes = torch.vmap(torch.func.grad(lambda mean: log_ei(mean, 0.5, 0.3)))(torch.tensor(MEAN[0]))
     assert same_bits(slopes.numpy(), cl.log_ei_grad(MEAN[0], 0.5, 0.3)[1])
     assert gpu.driver.launches[-1].words[0] == len(MEAN[0])
-
-
-@pytest.mark.skipif(not driver.device_count(), reason="needs a CUDA device")
-def test_on_hardware():
-    holding, broken = own._gpu_bits(set(catalog.KERNELS))
-    assert holding and not broken

@@ -196,6 +196,10 @@ def fake_cupy():
         def __array_ufunc__(self, ufunc, method, *args):
             return lifted(ufunc)(*args)
 
+        @property
+        def T(self):
+            return Array(self._held.T)
+
         def get(self):
             cupy.downloads.append(self._held.size)
             return self._held.copy()
