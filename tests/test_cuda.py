@@ -154,7 +154,7 @@ def test_bad_input_gets_the_cpus_message(any_gpu, call, mean, std):
 def test_propagate_reads_no_flag(gpu):
     result = cl.log_ei(gpu.put(spoilt(MEAN, np.inf)), gpu.put(STD), 0.0, nan_policy="propagate")
     assert np.argwhere(np.isnan(result.get())).tolist() == [[4, 5]]
-    assert gpu.driver.launches[-1].words[1] == 0
+    assert gpu.driver.launches[-1].words[0] == 0
 
 
 def test_out(any_gpu):
@@ -283,7 +283,7 @@ def torch(gpu, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda x: x.ndim > 0), raising=False)
     monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda x: x.ndim == 0), raising=False)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=55))
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 55, raising=False)
     gpu.driver.is_allocated = bool
     return torch
 
@@ -327,4 +327,4 @@ def test_vmap_launches_on_the_device(gpu, torch):
     log_ei = sys.modules["certified_logei.torch"].log_ei
     slopes = torch.vmap(torch.func.grad(lambda mean: log_ei(mean, 0.5, 0.3)))(torch.tensor(MEAN[0]))
     assert same_bits(slopes.numpy(), cl.log_ei_grad(MEAN[0], 0.5, 0.3)[1])
-    assert gpu.driver.launches[-1].words[0] == len(MEAN[0])
+    assert gpu.driver.launches[-1].words[1] == len(MEAN[0])

@@ -120,10 +120,9 @@ def execute(ptx, blocks, threads, parameters, is_allocated):
 class Driver:
     """The functions of `cuda.bindings.driver` that the package calls."""
 
-    CUresult = SimpleNamespace(CUDA_SUCCESS=0)
-
     def __init__(self):
         self.contexts, self.launches = [], []
+        self.pinned, self.waits = {}, 0
         self.is_allocated = bool
 
     def cuInit(self, flags):
@@ -153,6 +152,17 @@ class Driver:
         assert f".entry {name.decode()}(" in module[1]
         return 0, module
 
+    def cuMemHostAlloc(self, size, flags):
+        assert self.contexts
+        memory = ctypes.create_string_buffer(b"\xff" * size)
+        self.pinned[ctypes.addressof(memory)] = memory
+        return 0, ctypes.addressof(memory)
+
+    def cuStreamSynchronize(self, stream):
+        assert self.contexts and stream == self.launches[-1].stream
+        self.waits += 1
+        return (0,)
+
     def cuLaunchKernel(self, kernel, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra):
         context, ptx = kernel
         assert context == self.contexts[-1] and gx > 0 and gy == gz == by == bz == 1
@@ -160,7 +170,7 @@ class Driver:
         words = [int.from_bytes(word, sys.byteorder) for word in packed]
         self.launches.append(SimpleNamespace(device=context, stream=stream, words=words))
         with np.errstate(all="ignore"):
-            execute(ptx, gx, bx, words, self.is_allocated)
+            execute(ptx, gx, bx, words, lambda x: x in self.pinned or self.is_allocated(x))
         return (0,)
 
 
@@ -236,5 +246,6 @@ def install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setattr(driver, "_bindings", lambda: fake)
     monkeypatch.setattr(driver, "_primary_context", driver._primary_context.__wrapped__)
+    monkeypatch.setattr(driver, "_idle_flags", [])
     monkeypatch.setattr(launch, "_trusted", {})
     return cupy, fake

@@ -46,7 +46,7 @@ def test_the_instructions_are_the_graph_and_give_its_bits(kernel, monkeypatch):
     assert_only_the_roundings_of(ptx.inline_assembly(program), program)
     cupy, driver = fakes.install(monkeypatch)
     launch.tried_kernel(devices.CuPy(cupy.cuda.Device(0)), program, input_bits)
-    assert [each.words[0] for each in driver.launches] == [launch.TRIAL_SIZE, 1]
+    assert [each.words[1] for each in driver.launches] == [launch.TRIAL_SIZE, 1]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ class Torch:
         return self.xp.cuda.device(self.device)
 
     def stream(self) -> int:
-        return int(self.xp.cuda.current_stream(self.device).cuda_stream)
+        return int(self.xp._C._cuda_getCurrentRawStream(self.ordinal))  # as compiled code does
 
     def plain(self, name: str, x: Any) -> Any:
         if x.requires_grad and self.xp.is_grad_enabled():

@@ -1,19 +1,20 @@
 """Loading and launching PTX through NVIDIA's driver API, which needs no CUDA toolkit."""
 
-import contextlib
 import ctypes
 import functools
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from certified_logei._cuda.ptx import ENTRY
+from certified_logei._cuda.ptx import ENTRY, THREADS
 
-THREADS = 256
 MISSING = (
     "Scoring on a GPU needs the extra `cuda`: pip install '.[cuda]' in the clone. "
     "Or move the arrays to the CPU."
 )
+_PORTABLE_AND_MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
+_C_TYPES = {int: ctypes.c_longlong, float: ctypes.c_double}
+_idle_flags: list[ctypes.c_uint32] = []
 
 
 @functools.cache
@@ -38,12 +39,12 @@ def device_count() -> int:
 
 
 def _call(name: str, *args: Any) -> Any:
-    if not is_installed():
+    if (bindings := _bindings()) is None:
         raise ImportError(MISSING)
-    status, *results = getattr(_bindings(), name)(*args)
-    if status != _bindings().CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"The CUDA driver answered {name} with {status.name}.")
-    return results[0] if results else None
+    answer = getattr(bindings, name)(*args)
+    if answer[0]:  # CUDA_SUCCESS is 0
+        raise RuntimeError(f"The CUDA driver answered {name} with {answer[0].name}.")
+    return answer[-1]
 
 
 @functools.cache
@@ -53,25 +54,46 @@ def _primary_context(ordinal: int) -> Any:
     return _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", ordinal))
 
 
-@contextlib.contextmanager
-def _current(ordinal: int) -> Iterator[None]:
+def load(ordinal: int, ptx: str) -> Any:
+    """The kernel of a module. The driver assembles it, and caches that on disk."""
     _call("cuCtxPushCurrent", _primary_context(ordinal))
     try:
-        yield
+        module = _call("cuModuleLoadData", ptx.encode() + b"\0")
+        return _call("cuModuleGetFunction", module, ENTRY.encode())
     finally:
         _call("cuCtxPopCurrent")
 
 
-def load(ordinal: int, ptx: str) -> Any:
-    """The kernel of a module. The driver assembles it, and caches that on disk."""
-    with _current(ordinal):
-        module = _call("cuModuleLoadData", ptx.encode() + b"\0")
-        return _call("cuModuleGetFunction", module, ENTRY.encode())
+def _new_flag() -> ctypes.c_uint32:
+    """A word of host memory that every GPU can write, so that reading it takes no copy."""
+    address = _call("cuMemHostAlloc", ctypes.sizeof(ctypes.c_uint32), _PORTABLE_AND_MAPPED)
+    return ctypes.c_uint32.from_address(int(address))
 
 
-def launch(ordinal: int, stream: int, kernel: Any, count: int, words: Sequence[float]) -> None:
-    """Queue at least `count` threads. Each parameter is a Python int or float."""
-    kinds = tuple(ctypes.c_double if type(x) is float else ctypes.c_longlong for x in words)
-    grid, block = (-(-count // THREADS), 1, 1), (THREADS, 1, 1)
-    with _current(ordinal):
-        _call("cuLaunchKernel", kernel, *grid, *block, 0, stream, (tuple(words), kinds), 0)
+def launch(
+    ordinal: int, stream: int, kernel: Any, blocks: int, words: Sequence[float], watch: bool
+) -> bool:
+    """Queue a kernel. To `watch`, wait for it, and say whether it set its flag.
+
+    Its parameters are the flag's address or 0, and then `words`: Python ints and floats.
+    """
+    _call("cuCtxPushCurrent", _primary_context(ordinal))
+    try:
+        address = 0
+        if watch:
+            try:
+                flag = _idle_flags.pop()
+            except IndexError:
+                flag = _new_flag()
+            flag.value, address = 0, ctypes.addressof(flag)
+        words = (address, *words)
+        parameters = words, tuple([_C_TYPES[type(x)] for x in words])
+        _call("cuLaunchKernel", kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, parameters, 0)
+        if not watch:
+            return False
+        _call("cuStreamSynchronize", stream)
+        is_set = bool(flag.value)
+        _idle_flags.append(flag)  # not after an error, when a kernel may yet write it
+        return is_set
+    finally:
+        _call("cuCtxPopCurrent")

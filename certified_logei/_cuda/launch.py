@@ -50,16 +50,12 @@ def _launch(
         return outputs, False
     # These stay alive until the launch is queued; after that the stream orders any reuse.
     flat = [x if type(x) is float else flattened(device, x, shape) for x in inputs]
-    flag = device.empty((1,), 32) if watch else None
-    words: list[float] = [count, 0]
-    if flag is not None:
-        flag[...] = 0
-        words[1] = device.address(flag)
+    words: list[float] = [count]
     for x in flat:
         words += (0, x) if type(x) is float else (device.address(x), device.byte_stride(x))
     words += map(device.address, outputs)
-    driver.launch(device.ordinal, device.stream(), kernel, count, words)
-    return outputs, flag is not None and bool(flag.item())
+    blocks = -(-count // ptx.THREADS)
+    return outputs, driver.launch(device.ordinal, device.stream(), kernel, blocks, words, watch)
 
 
 def flattened(device: Device, x: Any, shape: tuple[int, ...]) -> Any:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from certified_logei_kernels.graph import Program, inlined, run
 
 ENTRY = "certified_logei"
+THREADS = 256
 _HEADER = ".version 7.0\n.target sm_60\n.address_size 64\n"
 _TWO_52_BITS, _SIGN_BIT = "0x4330000000000000", "0x8000000000000000"
 
@@ -114,7 +115,7 @@ def module(program: Program, input_bits: tuple[int, ...]) -> str:
     w, bits = Writer(), program.format.bits
     names = [f"word{i}" for i in range(2 + 2 * len(input_bits) + len(program.outputs))]
     words = iter([w.word("ld.param.u64", f"[{name}]") for name in names])
-    count, flag = next(words), next(words)
+    flag, count = next(words), next(words)
     block, size, thread = (w.new("u32", "mov.u32", f"%{x}.x") for x in ("ctaid", "ntid", "tid"))
     index = w.word("mad.wide.u32", block, size, w.word("cvt.u64.u32", thread))
     w.do(f"@{w.new('pred', 'setp.ge.u64', index, count)} ret")
