@@ -1,6 +1,5 @@
 """Calls on device arrays, through the interpreted GPU of test_cuda_fakes.py and any real one."""
 
-import contextlib
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -12,7 +11,7 @@ from support import DTYPES, require, same_bits
 
 import certified_logei as cl
 from certified_logei import _containers
-from certified_logei._cuda import driver, launch
+from certified_logei._cuda import driver, launch, trial
 from certified_logei.audit import own
 
 RNG = np.random.default_rng(7)
@@ -87,6 +86,7 @@ def test_no_copy_to_the_host(gpu, name):
     assert gpu.cupy.downloads == []
 
 
+@pytest.mark.parametrize("pack_from", [launch.PACK_FROM, 4])
 @pytest.mark.parametrize(
     "view",
     [
@@ -96,6 +96,11 @@ def test_no_copy_to_the_host(gpu, name):
         lambda m, s: (m[:, :1], s[:1]),
         lambda m, s: (m[2, 3, ...], s[1, 1, ...]),
         lambda m, s: (m[:0], s[:1]),
+        lambda m, s: (m[0, :7], s[1, :7]),
+        lambda m, s: (m[0, 1:], s[1, 1:]),
+        lambda m, s: (cast(m, "float32")[0, :6], cast(s, "float32")[1, 2, ...]),
+        lambda m, s: (cast(m, "float32")[0, :5], s[0, :5]),
+        lambda m, s: (cast(m, "float32"), 1e-50),
         lambda m, s: (m, STD[0]),
         lambda m, s: ([m[0], m[1]], s[:2]),
         lambda m, s: (cast(m, "float16"), cast(s[:1, :1], "float32")),
@@ -103,7 +108,8 @@ def test_no_copy_to_the_host(gpu, name):
         lambda m, s: (cast(m, "int64"), cast(s, "float32")),
     ],
 )
-def test_layouts_and_types(any_gpu, view):
+def test_layouts_and_types(any_gpu, view, pack_from, monkeypatch):
+    monkeypatch.setattr(launch, "PACK_FROM", pack_from)
     assert_as_on_cpu(any_gpu, lambda m, s: cl.log_ei(*view(m, s), 0.3), MEAN, STD)
 
 
@@ -151,10 +157,26 @@ def test_bad_input_gets_the_cpus_message(any_gpu, call, mean, std):
     assert str(on_gpu.value) == str(on_cpu.value)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_packed_elements_and_the_rest_share_one_flag(any_gpu, dtype, monkeypatch):
+    monkeypatch.setattr(launch, "PACK_FROM", 4)
+    for index in range(7):
+        z = np.arange(7, dtype=dtype)
+        assert_as_on_cpu(any_gpu, cl.log_h_grad, z)
+        z[index] = np.nan
+        with pytest.raises(ValueError, match=rf"z\[{index}\] is nan"):
+            cl.log_h_grad(any_gpu.put(z))
+    if hasattr(any_gpu, "driver"):
+        assert [each.words[1] for each in any_gpu.driver.launches[-2:]] == [4, 3]
+
+
 def test_propagate_reads_no_flag(gpu):
     result = cl.log_ei(gpu.put(spoilt(MEAN, np.inf)), gpu.put(STD), 0.0, nan_policy="propagate")
     assert np.argwhere(np.isnan(result.get())).tolist() == [[4, 5]]
     assert gpu.driver.launches[-1].words[0] == 0
+    waits = gpu.driver.waits
+    cl.log_ei(gpu.put(MEAN), gpu.put(STD), 0.0, nan_policy="propagate")
+    assert gpu.driver.waits == waits
 
 
 def test_out(any_gpu):
@@ -196,7 +218,7 @@ def test_top_k_downloads_only_contenders(any_gpu, options, dtype):
     expected = cl.top_k(mean, std, k=5, **options)
     top = cl.top_k(gpu.put(mean), gpu.put(std), k=5, **options)
     if hasattr(gpu, "cupy"):
-        assert max(size for size in gpu.cupy.downloads if size != launch.TRIAL_SIZE) == 6
+        assert max(size for size in gpu.cupy.downloads if size != trial.SIZE) == 6
     assert same_bits(fetched(top.indices), expected.indices)
     assert same_bits(fetched(top.scores), expected.scores)
 
@@ -233,7 +255,7 @@ def test_a_device_that_flushes_subnormals_is_refused(gpu, monkeypatch, instructi
         "cvt.rn.f32.f64": lambda x: flush(exact(x)),
     }
     monkeypatch.setitem(fakes.INSTRUCTIONS, instruction, flushing[instruction])
-    with pytest.raises(launch.DifferentBits):
+    with pytest.raises(trial.DifferentBits):
         cl.ei(gpu.put(MEAN.astype(np.float32)), gpu.put(STD.astype(np.float32)), 0.0)
 
 
@@ -282,7 +304,6 @@ def torch(gpu, monkeypatch):
     require("certified_logei.torch")
     monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda x: x.ndim > 0), raising=False)
     monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda x: x.ndim == 0), raising=False)
-    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 55, raising=False)
     gpu.driver.is_allocated = bool
     return torch

@@ -63,9 +63,9 @@ INSTRUCTIONS = {
     "xor.b64": np.bitwise_xor,
     **dict.fromkeys(["mad.wide.u32", "mad.lo.s64"], lambda a, b, c: a * b + c),
     **dict.fromkeys(
-        ["mov.f64", "mov.b64", "mov.u32", "cvt.u64.u32", "cvta.to.global.u64", "ld.param.u64"],
-        np.copy,
+        ["mov.f64", "mov.b64", "mov.u32", "cvt.u64.u32", "cvta.to.global.u64"], np.copy
     ),
+    **dict.fromkeys(["ld.param.u64", "ld.const.f64"], np.copy),
 }
 CELLS = {"f32": ctypes.c_uint32, "f64": ctypes.c_uint64}
 
@@ -73,10 +73,10 @@ CELLS = {"f32": ctypes.c_uint32, "f64": ctypes.c_uint64}
 @functools.cache
 def parsed(ptx):
     """(guard, instruction, operands) for each statement of a kernel's body."""
-    body = ptx[ptx.index("{") + 1 : ptx.rindex("}")]
+    body = ptx[ptx.index("\n{") + 2 : ptx.rindex("}")]
     statements = re.findall(r"^(?:@(\w+) )?([a-z][\w.]*) ?(.*);$", body, re.MULTILINE)
     assert len(statements) + body.count(".reg ") == body.count(";")
-    return [(guard, op, re.findall(r"[%\w.]+", rest)) for guard, op, rest in statements]
+    return [(guard, op, re.findall(r"[%\w.+]+", rest)) for guard, op, rest in statements]
 
 
 def execute(ptx, blocks, threads, parameters, is_allocated):
@@ -87,17 +87,25 @@ def execute(ptx, blocks, threads, parameters, is_allocated):
     for name, word in [("%ntid.x", threads), *zip(names, parameters, strict=True)]:
         state[name] = np.full(count, word, np.uint64)
 
+    for table, literals in re.findall(r"\.const .* (\w+)\[\] = \{(.*)\};", ptx):
+        for i, literal in enumerate(literals.split(", ")):
+            state[f"{table}+{8 * i}"] = np.full(count, int(literal[2:], 16), np.uint64)
+
     def read(operand):
         if not operand[0].isdigit():
             return state[operand]
         return np.full(count, int(re.sub("^0[df]", "0x", operand), 0), np.uint64)
 
-    def cells(op, address, active):
-        kind = CELLS[op[-3:]]
+    def cells(op, address, registers, active):
+        kind, (base, _, offset) = CELLS[op[-3:]], address.partition("+")
+        size = ctypes.sizeof(kind)
+        assert (f".v{len(registers)}." in op) == (len(registers) > 1)
         for i in np.flatnonzero(active):
-            place = int(state[address][i])
-            assert is_allocated(place) and place % ctypes.sizeof(kind) == 0
-            yield i, kind.from_address(place)
+            place = int(state[base][i]) + int(offset or 0)
+            assert place % (size * len(registers)) == 0
+            for lane, register in enumerate(registers):
+                assert is_allocated(place + lane * size)
+                yield register, i, kind.from_address(place + lane * size)
 
     for guard, op, operands in parsed(ptx):
         active = state[guard] if guard else np.ones(count, bool)
@@ -105,13 +113,13 @@ def execute(ptx, blocks, threads, parameters, is_allocated):
             state = {name: value[~active] for name, value in state.items()}
             count -= active.sum()
         elif op.startswith("ld.global"):
-            target = state.setdefault(operands[0], np.zeros(count, np.uint64))
-            for i, cell in cells(op, operands[1], active):
-                target[i] = cell.value
+            for register in operands[:-1]:
+                state.setdefault(register, np.zeros(count, np.uint64))
+            for register, i, cell in cells(op, operands[-1], operands[:-1], active):
+                state[register][i] = cell.value
         elif op.startswith("st.global"):
-            values = read(operands[1])
-            for i, cell in cells(op, operands[0], active):
-                cell.value = int(values[i])
+            for register, i, cell in cells(op, operands[0], operands[1:], active):
+                cell.value = int(read(register)[i])
         else:
             assert not guard
             state[operands[0]] = INSTRUCTIONS[op](*map(read, operands[1:]))
@@ -198,6 +206,7 @@ def fake_cupy():
             self._held, self.device = held, SimpleNamespace(id=cupy.current[-1])
             self.shape, self.dtype, self.strides = held.shape, held.dtype, held.strides
             self.ndim, self.data = held.ndim, SimpleNamespace(ptr=held.ctypes.data)
+            self.flags = held.flags
             cupy.memory.append((*byte_bounds(held), held))
 
         def __array__(self, *args, **options):

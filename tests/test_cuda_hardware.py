@@ -15,7 +15,7 @@ from certified_logei_kernels import catalog
 
 pytestmark = pytest.mark.skipif(not driver.device_count(), reason="needs a CUDA device")
 RNG = np.random.default_rng(7)
-MEAN, STD = RNG.normal(0, 9, 100_003), RNG.lognormal(0, 1, 100_003)
+MEAN, STD = RNG.normal(0, 9, 2**20 + 3), RNG.lognormal(0, 1, 2**20 + 3)
 BUSY_CYCLES = 200_000_000
 
 
@@ -42,9 +42,9 @@ def test_a_call_waits_its_turn_on_a_busy_stream(torch, library, nan_policy):
     arrays, selected = (mean, std), torch.cuda.stream(stream)
     if library == "cupy":
         cupy = pytest.importorskip("cupy")
-        arrays, selected = map(cupy.asarray, arrays), cupy.cuda.ExternalStream(stream.cuda_stream)
+        selected = cupy.cuda.Stream(non_blocking=True)
+        arrays, stream = [cupy.asarray(x) for x in arrays], torch.cuda.ExternalStream(selected.ptr)
     cl.log_ei(source, std, 0.3)  # a kernel's first use waits
-    arrays = list(arrays)
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(BUSY_CYCLES)
@@ -85,6 +85,19 @@ def test_more_elements_than_32_bits_count(torch):
     torch.cuda.empty_cache()
 
 
+def test_a_cuda_graph_refuses_to_wait():
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        z = cupy.zeros(8)
+        cl.log_h(z)
+        stream.begin_capture()
+        with pytest.raises(RuntimeError, match='pass nan_policy="propagate"'):
+            cl.log_h(z)
+        with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
+            stream.end_capture()
+        assert same_bits(cl.log_h(z).get(), cl.log_h(np.zeros(8)))
+
+
 def test_a_cuda_graph_replays_a_call(torch):
     mean, std = torch.zeros(len(MEAN), dtype=torch.float64).cuda(), torch.tensor(STD).cuda()
     cl.log_ei(mean, std, 0.3)
@@ -103,7 +116,8 @@ def test_autograd(torch, dtype, compiled):
 
     arrays = MEAN.astype(dtype), STD.astype(dtype)
     leaves = [torch.tensor(x, device="cuda", requires_grad=True) for x in arrays]
-    value = (torch.compile(log_ei, fullgraph=True) if compiled else log_ei)(*leaves, 0.3)
+    function = torch.compile(log_ei, fullgraph=True, backend="aot_eager") if compiled else log_ei
+    value = function(*leaves, 0.3)
     results = value.detach(), *torch.autograd.grad(value.sum(), leaves)
     for result, wanted in zip(results, cl.log_ei_grad(*arrays, 0.3), strict=True):
         assert result.is_cuda and np.array_equal(result.cpu().numpy(), wanted)

@@ -10,7 +10,7 @@ import pytest
 import test_cuda_fakes as fakes
 from support import require
 
-from certified_logei._cuda import devices, launch, ptx
+from certified_logei._cuda import devices, module, ptx, trial
 from certified_logei_kernels import catalog
 from certified_logei_kernels.graph import inlined
 
@@ -21,41 +21,48 @@ KERNELS = [
     for maximize in (True, False)[: 1 + catalog.has_direction(name)]
 ] + [("rounded_log", 64, True), ("add_term", 64, True)]
 ROUNDED = {"add.rn.f64", "mul.rn.f64", "div.rn.f64", "fma.rn.f64", "cvt.rn.f32.f64"}
-EXACT = r"(mov|selp|neg|abs|setp\.(lt|le|nan)|(ld|st)\.global(\.nc)?)\.f(32|64)|cvt\.f64\.f32"
+EXACT = (
+    r"(mov|selp|neg|abs|setp\.(lt|le|nan)|ld\.const|(ld|st)\.global(\.nc|\.v[24])?)\.f(32|64)"
+    r"|cvt\.f64\.f32"
+)
 
 
-def usual(name, bits, maximize):
+def usual(name, bits, maximize, packed=False):
     program = catalog.program(name, bits, maximize)
-    return program, (bits, bits, 64, 64)[: len(program.inputs)]
+    widths = (bits, bits, 64, 64)[: len(program.inputs)]
+    return program, module.Layout(widths, (True, True, False, True)[: packed * len(widths)])
 
 
 def assert_only_the_roundings_of(text, *programs):
     used = Counter(re.findall(r"\b[a-z][a-z0-9]*(?:\.\w+)*\.f(?:16|32|64)\b", text))
     assert not re.search(r"\.approx|\.ftz|\.full|\.sat", text)
     assert [op for op in used if op not in ROUNDED and not re.fullmatch(EXACT, op)] == []
-    graph = Counter(node.op for program in programs for node in inlined(program).nodes)
+    nodes = [node for program in programs for node in inlined(program).nodes]
+    graph = Counter(node.op for node in nodes)
+    graph["add"] -= sum(node.op == "add" and repr(node.args[1].detail) == "-0.0" for node in nodes)
     graph["add"] += graph["power_of_two"] + graph["align"]  # each has one exact addition
     graph["cvt"] = graph["narrow"]
     assert {op: used[op] for op in ROUNDED} == {op: graph[op[:3]] for op in ROUNDED}
 
 
+@pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize("kernel", KERNELS, ids=str)
-def test_the_instructions_are_the_graph_and_give_its_bits(kernel, monkeypatch):
-    program, input_bits = usual(*kernel)
-    assert_only_the_roundings_of(ptx.module(program, input_bits), program)
+def test_the_instructions_are_the_graph_and_give_its_bits(kernel, packed, monkeypatch):
+    program, layout = usual(*kernel, packed)
+    assert_only_the_roundings_of(module.text(program, layout), *[program] * layout.per_thread)
     assert_only_the_roundings_of(ptx.inline_assembly(program), program)
     cupy, driver = fakes.install(monkeypatch)
-    launch.tried_kernel(devices.CuPy(cupy.cuda.Device(0)), program, input_bits)
-    assert [each.words[1] for each in driver.launches] == [launch.TRIAL_SIZE, 1]
+    trial.tried_kernel(devices.CuPy(cupy.cuda.Device(0)), program, layout)
+    assert [each.words[1] for each in driver.launches] == [trial.SIZE, layout.per_thread]
 
 
 @pytest.mark.parametrize(
     "change", [("add.rn", "add"), ("div.rn.f64", "div.approx.f32"), ("fma.rn", "fma.rz")]
 )
 def test_the_instruction_check_can_fail(change):
-    program, input_bits = usual("log_ei", 64, True)
+    program, layout = usual("log_ei", 64, True)
     with pytest.raises(AssertionError):
-        assert_only_the_roundings_of(ptx.module(program, input_bits).replace(*change, 1), program)
+        assert_only_the_roundings_of(module.text(program, layout).replace(*change, 1), program)
 
 
 def assemble(text, directory):
@@ -67,10 +74,12 @@ def assemble(text, directory):
 
 
 def test_ptxas_accepts_every_kernel(tmp_path):
-    modules = [ptx.module(*usual(*kernel)).partition(".visible") for kernel in KERNELS]
-    entries = [".visible" + m[2].replace(ptx.ENTRY, f"kernel_{i}_") for i, m in enumerate(modules)]
-    cubin = assemble(modules[0][0] + "".join(entries), tmp_path)
-    assert all(f"kernel_{i}_".encode() in cubin for i in range(len(KERNELS)))
+    cases = [usual(*kernel) for kernel in KERNELS]
+    cases += [usual("log_ei_grad", bits, True, packed=True) for bits in (64, 32)]
+    bodies = [module.text(*case).removeprefix(module.HEADER) for case in cases]
+    entries = [body.replace(module.ENTRY, f"kernel_{i}_") for i, body in enumerate(bodies)]
+    cubin = assemble(module.HEADER + "".join(entries), tmp_path)
+    assert all(f"kernel_{i}_".encode() in cubin for i in range(len(cases)))
 
 
 USER = """

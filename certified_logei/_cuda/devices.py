@@ -1,6 +1,7 @@
 """One GPU as PyTorch or CuPy presents it. That library owns the memory and the stream."""
 
 import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Mapping
@@ -12,29 +13,35 @@ from certified_logei import _containers
 from certified_logei._arguments import Array
 from certified_logei._cuda import driver
 
+_NOTHING = contextlib.nullcontext()
+
 
 class Torch:
     def __init__(self, device: Any) -> None:
         self.xp: Any = sys.modules["torch"]
         self.device, self.ordinal = device, device.index
         self.is_nvidia = not self.xp.version.hip
+        self._floats = {32: self.xp.float32, 64: self.xp.float64}
 
     def selected(self) -> Any:
-        return self.xp.cuda.device(self.device)
+        return _NOTHING  # each of its operations names a device
 
     def stream(self) -> int:
         return int(self.xp._C._cuda_getCurrentRawStream(self.ordinal))  # as compiled code does
 
     def plain(self, name: str, x: Any) -> Any:
-        if x.requires_grad and self.xp.is_grad_enabled():
-            raise TypeError(
-                f"{name} requires a gradient. Use certified_logei.torch, or detach the tensor."
-            )
-        x = x.detach().resolve_neg()
+        if x.requires_grad:
+            if self.xp.is_grad_enabled():
+                raise TypeError(
+                    f"{name} requires a gradient. Use certified_logei.torch, or detach the tensor."
+                )
+            x = x.detach()
+        if x.is_neg():
+            x = x.resolve_neg()
         return x.float() if x.itemsize < 4 and x.is_floating_point() else x
 
     def empty(self, shape: tuple[int, ...], bits: int) -> Any:
-        return self.xp.empty(shape, dtype=getattr(self.xp, f"float{bits}"), device=self.device)
+        return self.xp.empty(shape, dtype=self._floats[bits], device=self.device)
 
     def upload(self, array: Any) -> Any:
         return self.xp.from_numpy(np.array(array, order="C")).to(self.device)
@@ -44,6 +51,9 @@ class Torch:
 
     def address(self, x: Any) -> int:
         return int(x.data_ptr())
+
+    def is_contiguous(self, x: Any) -> bool:
+        return bool(x.is_contiguous())
 
     def byte_stride(self, flat: Any) -> int:
         return int(flat.stride(0) * flat.itemsize)
@@ -79,6 +89,9 @@ class CuPy:
     def address(self, x: Any) -> int:
         return int(x.data.ptr)
 
+    def is_contiguous(self, x: Any) -> bool:
+        return bool(x.flags.c_contiguous)
+
     def byte_stride(self, flat: Any) -> int:
         return int(flat.strides[0])
 
@@ -87,6 +100,7 @@ class CuPy:
 
 
 Device = Torch | CuPy
+_of_tensors = functools.cache(Torch)
 
 
 def visible() -> list[Device]:
@@ -103,30 +117,39 @@ def visible() -> list[Device]:
     return []
 
 
-def float_bits(x: Any) -> int | None:
-    """32 or 64 for an array of native floats, from any of the libraries."""
-    return {"float32": 32, "float64": 64}.get(str(x.dtype).removeprefix("torch."))
+@functools.cache
+def float_bits(dtype: Any) -> int:
+    """32 or 64 for a native float type of any of the libraries, and else 0."""
+    return {"float32": 32, "float64": 64}.get(str(dtype).removeprefix("torch."), 0)
+
+
+def on_gpu(value: Any) -> bool:
+    return type(value) is not float and _containers.on_gpu(value)
 
 
 def device_of(arguments: Mapping[str, Any]) -> Device:
     """The one device that holds every device array among the arguments."""
     found: dict[str, Device] = {}
     for name, x in arguments.items():
-        if _containers.on_gpu(x):
-            found[name] = Torch(x.device) if hasattr(x, "is_cuda") else CuPy(x.device)
-        elif _containers.kind_of([x]):
+        if on_gpu(x):
+            device = found[name] = (
+                _of_tensors(x.device) if hasattr(x, "is_cuda") else CuPy(x.device)
+            )
+        elif type(x) is not float and _containers.kind_of([x]):
             raise TypeError(f"{name} is a {type(x).__name__}, which cannot go beside a GPU array.")
-    places = {name: f"{type(d).__name__} on GPU {d.ordinal}" for name, d in found.items()}
-    if len(set(places.values())) > 1:
-        listed = ", ".join(f"{name}: {place}" for name, place in places.items())
-        raise ValueError(f"The arrays must share one library and one device, not {listed}.")
-    return next(iter(found.values()))
+    for other in found.values():
+        if type(other) is not type(device) or other.ordinal != device.ordinal:
+            listed = ", ".join(
+                f"{k}: {type(d).__name__} on GPU {d.ordinal}" for k, d in found.items()
+            )
+            raise ValueError(f"The arrays must share one library and one device, not {listed}.")
+    return device
 
 
 def plain(device: Device, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Device arrays as bare data, with half precision widened."""
-    return {k: device.plain(k, x) if _containers.on_gpu(x) else x for k, x in arguments.items()}
+    return {k: device.plain(k, x) if on_gpu(x) else x for k, x in arguments.items()}
 
 
 def on_host(device: Device, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {k: device.download(x) if _containers.on_gpu(x) else x for k, x in arguments.items()}
+    return {k: device.download(x) if on_gpu(x) else x for k, x in arguments.items()}

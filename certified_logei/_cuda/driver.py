@@ -6,14 +6,20 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
-from certified_logei._cuda.ptx import ENTRY, THREADS
+from certified_logei._cuda.module import ENTRY
 
+THREADS = 128
 MISSING = (
     "Scoring on a GPU needs the extra `cuda`: pip install '.[cuda]' in the clone. "
     "Or move the arrays to the CPU."
 )
+_IN_A_GRAPH = (
+    ' A CUDA graph cannot wait: pass nan_policy="propagate", and make the call once before capture.'
+)
 _PORTABLE_AND_MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
 _C_TYPES = {int: ctypes.c_longlong, float: ctypes.c_double}
+# A kernel, its least count of threads, and its parameters after the flag's address.
+Job = tuple[Any, int, Sequence[float]]
 _idle_flags: list[ctypes.c_uint32] = []
 
 
@@ -43,7 +49,8 @@ def _call(name: str, *args: Any) -> Any:
         raise ImportError(MISSING)
     answer = getattr(bindings, name)(*args)
     if answer[0]:  # CUDA_SUCCESS is 0
-        raise RuntimeError(f"The CUDA driver answered {name} with {answer[0].name}.")
+        advice = _IN_A_GRAPH if "STREAM_CAPTURE" in answer[0].name else ""
+        raise RuntimeError(f"The CUDA driver answered {name} with {answer[0].name}.{advice}")
     return answer[-1]
 
 
@@ -70,13 +77,8 @@ def _new_flag() -> ctypes.c_uint32:
     return ctypes.c_uint32.from_address(int(address))
 
 
-def launch(
-    ordinal: int, stream: int, kernel: Any, blocks: int, words: Sequence[float], watch: bool
-) -> bool:
-    """Queue a kernel. To `watch`, wait for it, and say whether it set its flag.
-
-    Its parameters are the flag's address or 0, and then `words`: Python ints and floats.
-    """
+def launch(ordinal: int, stream: int, jobs: Sequence[Job], watch: bool) -> bool:
+    """Queue kernels. To `watch`, wait for them, and say whether one set the flag."""
     _call("cuCtxPushCurrent", _primary_context(ordinal))
     try:
         address = 0
@@ -86,9 +88,11 @@ def launch(
             except IndexError:
                 flag = _new_flag()
             flag.value, address = 0, ctypes.addressof(flag)
-        words = (address, *words)
-        parameters = words, tuple([_C_TYPES[type(x)] for x in words])
-        _call("cuLaunchKernel", kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, parameters, 0)
+        for kernel, threads, words in jobs:
+            values = (address, *words)
+            parameters = values, tuple([_C_TYPES[type(x)] for x in values])
+            blocks = -(-threads // THREADS)
+            _call("cuLaunchKernel", kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, parameters, 0)
         if not watch:
             return False
         _call("cuStreamSynchronize", stream)

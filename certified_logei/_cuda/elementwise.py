@@ -30,6 +30,11 @@ def evaluate(
     """
     raises = _arguments.raises_on_nan(nan_policy)
     with default_float_mode():
+        if usual := _usual(name, arguments):
+            program = catalog.program(name, bits or usual[1], _arguments.check_direction(maximize))
+            results, saw_nan = launch.run(device, program, [*arguments.values()], usual[0], raises)
+            if not saw_nan:
+                return results
         arrays = {label: as_floats(device, label, x) for label, x in arguments.items()}
         shape = _arguments.broadcast_shape(arrays)
         if "lognormal" in name and "best" in arrays:
@@ -41,6 +46,21 @@ def evaluate(
         if raises and (saw_nan or not math.prod(shape)):
             _arguments.check_values(devices.on_host(device, arrays), kernel=name)
     return results
+
+
+def _usual(name: str, arguments: Mapping[str, Any]) -> tuple[tuple[int, ...], int] | None:
+    """The result's shape and bits, if the arguments need no conversion and no broadcasting."""
+    mean, *others = arguments.values()
+    if not devices.on_gpu(mean) or ("lognormal" in name and "best" in arguments):
+        return None
+    shape, bits = mean.shape, float_bits(mean.dtype)
+    for index, x in enumerate(others, 1):
+        if type(x) is float:
+            if index == 1 and bits == 32 and not _arguments.adapts(x):
+                return None
+        elif not (devices.on_gpu(x) and x.dtype == mean.dtype and x.shape in (shape, ())):
+            return None
+    return (shape, bits) if bits and 0 not in shape else None
 
 
 def log_of_best(device: Device, best: Any, nan_policy: str) -> Any:
@@ -57,7 +77,9 @@ def log_of_best(device: Device, best: Any, nan_policy: str) -> Any:
 
 def result_bits(arguments: Mapping[str, Any]) -> int:
     typed = [
-        (np.float32(1) if float_bits(x) == 32 else np.float64(1)) if _containers.on_gpu(x) else x
+        (np.float32(1) if float_bits(x.dtype) == 32 else np.float64(1))
+        if _containers.on_gpu(x)
+        else x
         for x in list(arguments.values())[:2]
     ]
     return 8 * _arguments.result_dtype(*typed).itemsize
@@ -66,8 +88,10 @@ def result_bits(arguments: Mapping[str, Any]) -> int:
 def as_floats(device: Device, name: str, value: Any) -> Any:
     if not _containers.on_gpu(value):
         return _arguments.as_floats(name, value)
+    if float_bits(value.dtype):
+        return value
     # The host decides whether float64 holds an integer exactly.
-    return value if float_bits(value) else _arguments.as_floats(name, device.download(value))
+    return _arguments.as_floats(name, device.download(value))
 
 
 def _operand(device: Device, array: Any) -> Any:

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 
 from certified_logei_kernels.graph import Program, inlined, run
 
-ENTRY = "certified_logei"
-THREADS = 256
-_HEADER = ".version 7.0\n.target sm_60\n.address_size 64\n"
 _TWO_52_BITS, _SIGN_BIT = "0x4330000000000000", "0x8000000000000000"
+
+
+def literal(value: float) -> str:
+    return "0d" + struct.pack(">d", value).hex().upper()
 
 
 class Writer:
@@ -21,6 +22,7 @@ class Writer:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
+        self._minus_zeros: set[str] = set()
 
     def text(self) -> str:
         return "\n".join(self._lines)
@@ -28,10 +30,14 @@ class Writer:
     def do(self, instruction: str, *operands: str) -> None:
         self._lines.append(f"{instruction} {', '.join(operands)}".rstrip() + ";")
 
+    def register(self, kind: str) -> str:
+        name = f"v{len(self._lines)}"
+        self.do(f".reg .{kind}", name)
+        return name
+
     def new(self, kind: str, instruction: str, *operands: str) -> str:
         """A fresh register of type `kind`, which holds the instruction's result."""
-        register = f"v{len(self._lines)}"
-        self.do(f".reg .{kind}", register)
+        register = self.register(kind)
         self.do(instruction, register, *operands)
         return register
 
@@ -40,10 +46,14 @@ class Writer:
         return self.new("b64", instruction, *operands)
 
     def constant(self, value: float) -> str:
-        return self.word("mov.f64", "0d" + struct.pack(">d", value).hex().upper())
+        register = self.word("mov.f64", literal(value))
+        if literal(value) == literal(-0.0):
+            self._minus_zeros.add(register)
+        return register
 
     def add(self, a: str, b: str) -> str:
-        return self.word("add.rn.f64", a, b)
+        # Adding -0 changes no number, but the assembler would keep the instruction.
+        return a if b in self._minus_zeros else self.word("add.rn.f64", a, b)
 
     def mul(self, a: str, b: str) -> str:
         return self.word("mul.rn.f64", a, b)
@@ -103,42 +113,3 @@ def inline_assembly(program: Program) -> str:
     for i, result in enumerate(w.results(program, inputs)):
         w.do(f"mov.f{program.format.bits}", f"${i}", result)
     return f"{{\n{w.text()}\n}}"
-
-
-@functools.cache
-def module(program: Program, input_bits: tuple[int, ...]) -> str:
-    """A kernel with a thread for each element. Every parameter is a 64-bit word.
-
-    They are the count; the address of a flag that a NaN result sets, or 0; each input's address
-    and stride in bytes, or 0 and a float64 for all elements; and each contiguous output's address.
-    """
-    w, bits = Writer(), program.format.bits
-    names = [f"word{i}" for i in range(2 + 2 * len(input_bits) + len(program.outputs))]
-    words = iter([w.word("ld.param.u64", f"[{name}]") for name in names])
-    flag, count = next(words), next(words)
-    block, size, thread = (w.new("u32", "mov.u32", f"%{x}.x") for x in ("ctaid", "ntid", "tid"))
-    index = w.word("mad.wide.u32", block, size, w.word("cvt.u64.u32", thread))
-    w.do(f"@{w.new('pred', 'setp.ge.u64', index, count)} ret")
-
-    def element(address: str, stride: str) -> str:
-        return f"[{w.word('mad.lo.s64', index, stride, w.word('cvta.to.global.u64', address))}]"
-
-    inputs = []
-    for width in input_bits:
-        address, stride = next(words), next(words)
-        value, place = w.word("mov.b64", stride), element(address, stride)
-        in_memory = w.new("pred", "setp.ne.u64", address, "0")
-        if width == 32:  # which is always in memory
-            value = w.word("cvt.f64.f32", w.new("f32", "ld.global.f32", place))
-        else:
-            w.do(f"@{in_memory} ld.global.f64", value, place)
-        inputs.append(value)
-    results = w.results(program, inputs)
-    for result in results:
-        w.do(f"st.global.f{bits}", element(next(words), str(bits // 8)), result)
-    invalid = w.new("pred", f"setp.nan.f{bits}", results[0], results[0])
-    report = w.and_(invalid, w.new("pred", "setp.ne.u64", flag, "0"))
-    w.do(f"@{report} st.global.f32", f"[{w.word('cvta.to.global.u64', flag)}]", "0f3F800000")
-    w.do("ret")
-    parameters = ", ".join(f".param .u64 {name}" for name in names)
-    return f"{_HEADER}.visible .entry {ENTRY}({parameters})\n{{\n{w.text()}\n}}\n"

@@ -8,7 +8,8 @@ import numpy as np
 
 import certified_logei as cl
 from certified_logei import bounds
-from certified_logei._cuda import devices, launch
+from certified_logei._cuda import devices, trial
+from certified_logei._cuda.module import Layout
 from certified_logei._elementwise import KERNEL
 from certified_logei.audit import probes
 from certified_logei.audit.claims import CLAIMS, groups
@@ -118,8 +119,10 @@ def _gpu_bits(names: set[str]) -> tuple[list[str], list[Finding]]:
             )
             try:
                 with device.selected():
-                    launch.tried_kernel(device, program, input_bits, ON_GPU, on_cpu)
-            except launch.DifferentBits as error:
+                    for packed in ((), (True,) * len(input_bits)):
+                        layout = Layout(input_bits, packed)
+                        trial.tried_kernel(device, program, layout, ON_GPU, on_cpu)
+            except trial.DifferentBits as error:
                 broken.append(Finding(f"{name} float{bits}", "bits", "value", str(error), np.inf))
         if len(broken) == before:
             holding.append(f"GPU {device.ordinal} gives the CPU's bits (sampled).")
