@@ -12,18 +12,8 @@ from certified_logei._arguments import FLOAT64, Array
 from certified_logei._front import Front
 from certified_logei._front.capi import ONLY_CHECK, ONLY_FILL
 from certified_logei._front.recipes import Recipe, Step, result_bits
-from certified_logei_kernels import catalog, compiled
+from certified_logei_kernels import catalog
 from certified_logei_kernels.float_mode import default_float_mode
-
-
-@functools.cache
-@default_float_mode()
-def array_entry(
-    name: str, maximize: bool, bits: int, input_bits: tuple[int, ...]
-) -> Callable[[tuple[Any, ...]], Any]:
-    """The compiled loop. It takes a tuple of 1-D arrays, inputs then outputs, unchecked."""
-    program = catalog.program(name, bits, maximize)
-    return compiled.entry_point(compiled.array_function(program, input_bits))
 
 
 def kernel_step(name: str, bits: int, maximize: bool, reads: Any, writes: Any) -> Step:

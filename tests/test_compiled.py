@@ -16,6 +16,7 @@ from prover_support import hard_inputs
 from support import ROOT
 
 import certified_logei as cl
+from certified_logei._front.recipes import step_function
 from certified_logei.certify import probes
 from certified_logei.certify.interpreter import Interpreter, interpret
 from certified_logei_kernels import catalog, coefficients, compiled
@@ -47,16 +48,23 @@ def interpreted(program, columns):
     return bits_of([interpret(program, row) for row in zip(*columns, strict=True)])
 
 
-def by_array(program, columns):
-    function = compiled.array_function(program, tuple(x.itemsize * 8 for x in columns))
+def by_step(program, columns, single):
+    """Through the function that a call from Python runs: on all rows at once, or one by one."""
+    step = step_function(program, tuple(x.itemsize * 8 for x in columns), single).entry_point
     outputs = [np.empty(len(columns[0]), program.format.name) for _ in program.outputs]
-    compiled.entry_point(function)((*columns, *outputs))
+    table = np.array([(x.ctypes.data, x.strides[0]) for x in (*columns, *outputs)])
+    for _ in range(len(columns[0]) if single else 1):
+        step(1 if single else len(columns[0]), table.ctypes.data)
+        table[:, 0] += table[:, 1]
     return bits_of(outputs).T
 
 
+def by_array(program, columns):
+    return by_step(program, columns, False)
+
+
 def by_scalar(program, columns):
-    function = compiled.scalar_function(program)
-    return bits_of([function(tuple(map(float, row)))[0] for row in zip(*columns, strict=True)])
+    return by_step(program, columns, True)
 
 
 def _programs():
@@ -104,10 +112,9 @@ def assert_strict(ir, operations):
 
 
 def test_array_loop_is_strict_and_calls_no_libm():
-    program = catalog.program("log_ei", 64)
-    shipped = compiled.array_function(program, (64, 64, 64))
-    fresh = numba.njit(shipped.py_func)  # Numba keeps no IR of what it loads from its cache
-    fresh.compile(shipped.signatures[0])
+    key = compiled.register(catalog.program("log_ei", 64))
+    fresh = numba.njit(lambda operands: compiled.evaluate_arrays(key, operands))
+    fresh((np.ones(1),) * 4)  # Numba keeps no IR of what it loads from its cache
     assert_strict(fresh.inspect_llvm(fresh.signatures[0]), 40)
 
 
@@ -136,17 +143,21 @@ def test_the_ir_check_sees_flags_and_libm():
 
 
 SCORE = """
-from certified_logei_kernels import catalog, compiled
-function = compiled.scalar_function(catalog.program("log_h", 32))
-print(compiled.__file__, function((-3.0,))[0][0], len(function.stats.cache_hits), sep="\\n")
+import numba.core.event, numpy, certified_logei, certified_logei_kernels
+with numba.core.event.install_recorder("numba:compile") as compilations:
+    value = float(certified_logei.log_h(numpy.float32(-3)))
+print(certified_logei_kernels.__file__, value, len(compilations.buffer), sep="\\n")
 """
 
 
 @pytest.fixture
 def package(tmp_path):
-    target = tmp_path / "certified_logei_kernels"
-    ignore = shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(Path(catalog.__file__).parent, target, ignore=ignore)
+    """The kernels, in a copy of both packages."""
+    for folder in (Path(module.__file__).parent for module in (cl, catalog)):
+        shutil.copytree(
+            folder, tmp_path / folder.name, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    return tmp_path / "certified_logei_kernels"
 
 
 def score_with(package, **variables):
@@ -154,9 +165,9 @@ def score_with(package, **variables):
     environment = {k: x for k, x in os.environ.items() if not k.startswith("NUMBA_")} | variables
     command = [sys.executable, "-B", "-W", "error", "-c", SCORE]
     output = subprocess.check_output(command, cwd=package.parent, env=environment, text=True)
-    source, value, hits = output.splitlines()
+    source, value, compilations = output.splitlines()
     assert Path(source).parent == package
-    return float(value), hits != "0"
+    return float(value), compilations == "0"
 
 
 def test_an_edit_is_never_served_from_the_cache(package):
@@ -182,8 +193,9 @@ def test_a_warm_call_loads_no_more_of_numba_than_it_needs():
 
 def test_no_writable_cache_directory(package):
     # A file in a directory's place stops root too, which permissions would not.
-    blocked = package / "__pycache__"
-    blocked.touch()
+    for source in package.parent.rglob("__init__.py"):
+        blocked = source.with_name("__pycache__")
+        blocked.touch()
     value, _ = score_with(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked))
     assert (value,) == interpret(catalog.program("log_h", 32), [-3.0])
     assert not list(package.parent.rglob("*.nbi"))

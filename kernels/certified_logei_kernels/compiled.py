@@ -1,7 +1,6 @@
-"""Programs as Numba intrinsics, and as compiled functions for Python to call."""
+"""Programs as Numba intrinsics."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from certified_logei_kernels import llvm, loop, variants
-from certified_logei_kernels.caching import cached_jit, source_digest
-from certified_logei_kernels.float_mode import UNUSUAL_BITS, read_register
+from certified_logei_kernels.caching import source_digest
 from certified_logei_kernels.graph import Program
 
 FLOATS = {32: types.float32, 64: types.float64}
@@ -101,41 +99,6 @@ def _evaluate_arrays(typing_context: Any, key: Any, operands: Any) -> Any:
 
 evaluate = intrinsic(prefer_literal=True)(_evaluate)
 evaluate_arrays = intrinsic(prefer_literal=True)(_evaluate_arrays)
-
-
-@functools.cache
-def scalar_function(program: Program) -> Any:
-    """A dispatcher for f((x, ...)) -> (results, done).
-
-    `done` is false for invalid input, and when the floating-point mode is not the default.
-    """
-    key = register(program)
-
-    def one_element(inputs: tuple[float, ...]) -> Any:
-        results = evaluate(key, inputs)
-        return results, not (read_register() & UNUSUAL_BITS or math.isnan(results[0]))
-
-    dispatcher = cached_jit(one_element, key, nogil=False)
-    dispatcher.compile((types.UniTuple(types.float64, len(program.inputs)),))
-    return dispatcher
-
-
-@functools.cache
-def array_function(program: Program, input_bits: tuple[int, ...]) -> Any:
-    """A dispatcher for f((input, ..., output, ...)) -> done, as in `scalar_function`.
-
-    Call it through `entry_point`, so that no layout needs a compilation of its own.
-    """
-    key = register(program)
-
-    def all_elements(operands: tuple[Any, ...]) -> bool:
-        return not (read_register() & UNUSUAL_BITS or evaluate_arrays(key, operands))
-
-    inputs = [types.Array(FLOATS[bits], 1, "A", readonly=True) for bits in input_bits]
-    outputs = [types.Array(FLOATS[program.format.bits], 1, "A")] * len(program.outputs)
-    dispatcher = cached_jit(all_elements, (key, input_bits))
-    dispatcher.compile((types.Tuple([*inputs, *outputs]),))
-    return dispatcher
 
 
 def entry_point(dispatcher: Any) -> Callable[..., Any]:
