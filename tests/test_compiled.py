@@ -153,10 +153,9 @@ print(certified_logei_kernels.__file__, value, len(compilations.buffer), sep="\\
 @pytest.fixture
 def package(tmp_path):
     """The kernels, in a copy of both packages."""
+    ignore = shutil.ignore_patterns("__pycache__")
     for folder in (Path(module.__file__).parent for module in (cl, catalog)):
-        shutil.copytree(
-            folder, tmp_path / folder.name, ignore=shutil.ignore_patterns("__pycache__")
-        )
+        shutil.copytree(folder, tmp_path / folder.name, ignore=ignore)
     return tmp_path / "certified_logei_kernels"
 
 

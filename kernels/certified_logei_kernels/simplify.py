@@ -56,7 +56,8 @@ class _Simplifier:
 
     def _identity(self, op: str, args: list[Any]) -> Any:
         """Something simpler with the same bits, or None."""
-        match op, *args:
+        operation: list[Any] = [op, *args]
+        match operation:
             case "less" | "less_equal", a, b:
                 return verdict(op, self.known[a], self.known[b])
             case "not", bool(a):
