@@ -41,7 +41,8 @@ class _Simplifier:
         self.made: dict[tuple[Any, ...], Node] = {}
 
     def constant(self, value: float) -> Node:
-        return self.node(Real, "constant", [], value)
+        made: Node = self.node(Real, "constant", [], value)
+        return made
 
     def node(self, kind: type[Node], op: str, args: list[Any], detail: Any = None) -> Any:
         if (simpler := self._identity(op, args)) is not None:
