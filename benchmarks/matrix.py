@@ -2,13 +2,14 @@
 
     python benchmarks/matrix.py [--quick] [--function NAME]... [--section NAME]...
 
-The base case is NumPy, 65,536 contiguous elements and realistic z; each table varies one axis.
-Every function runs in both formats in the base case. Elsewhere float32 is run for `log_ei`, its
-gradient, and functions chosen with --function. A cell is the fastest peer's time over ours.
+The base case is NumPy, 65,536 contiguous elements and realistic z, and each table varies one or
+two axes. A cell is the fastest peer's time over ours. The section "product" is every combination
+of the axes, which takes minutes for each function, so it runs only when asked for.
 """
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import platform
@@ -21,14 +22,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from matrix_cases import FUNCTIONS, Case, applied, arrays_of, calls_of
+from matrix_cases import FUNCTIONS, Case, applied, arrays_of, calls_of, files_of
+from matrix_floors import floor_of, peer_error
 from timing import print_header, print_row, seconds_per_call
 
 import certified_logei as cl
 
-SECTIONS = ("functions", "interfaces", "sizes", "layouts", "inputs", "growth", "avx2")
+SECTIONS = ("functions", "interfaces", "small", "sizes", "layouts", "inputs", "growth", "avx2")
+INTERFACES = ("scalar", "NumPy", "njit", "torch", "JAX", "Dask", "CLI")
+LAYOUTS = ("contiguous", "strided", "broadcast")
+INPUTS = ("realistic", "uniform", "far tail", "positive", "subnormal", "std = 0")
 DTYPES = ("float64", "float32")
 TARGET = 2.0
+STABLE = 128  # ulp, the audit's default limit
 # The most that a function may take, as a multiple of `log_ei`.
 ALLOWANCE = dict.fromkeys(("log_ei_grad", "log_h_grad", "ei", "log_pi", "log_pi_grad"), 1.7)
 ALLOWANCE |= {"log_ei_lognormal": 4.0, "log_prob_between": 4.0}
@@ -45,6 +51,14 @@ class Timing(NamedTuple):
     seconds: float
     peer: str
     ratio: float
+    ceiling: float | None = None  # under the target: the ratio with no arithmetic at all
+    peer_error: float | None = None
+
+    @property
+    def cause(self) -> str:
+        if self.ceiling is not None and self.ceiling < TARGET:
+            return "the interface"
+        return "an unstable peer" if (self.peer_error or 0) > STABLE else "our code"
 
 
 class Matrix:
@@ -52,26 +66,29 @@ class Matrix:
         self.quick, self.chosen = options.quick, options.function
         self.large = 10**5 if self.quick else 10**7
         self.names = self.chosen or (["log_ei", "log_ei_grad"] if self.quick else FUNCTIONS)
-        self.rows = [
-            Case(name, dtype)
-            for name in self.names
-            for dtype in DTYPES
-            if dtype == "float64" or self.chosen or name in ("log_ei", "log_ei_grad")
-        ]
+        self.rows = [Case(name, dtype) for name in self.names for dtype in DTYPES]
+        self.counts = (1, 10, 2048, 65536, self.large)
         self.timings: dict[Case, Timing] = {}
         self.cells: dict[str, Timing] = {}
 
     def measure(self, case: Case) -> Timing:
         if case not in self.timings:
             slow = case.size > 10**5
-            with calls_of(case) as calls:
-                if slow and case.interface != "CLI":  # only the winner of the base case
-                    winner = self.measure(Case(case.function, case.dtype)).peer
-                    calls = {name: calls[name] for name in ("ours", winner)}
-                times = seconds_per_call(calls, 1 if slow or self.quick else 4, burst=0.004)
-            ours = times.pop("ours")
-            peer = min(times, key=times.__getitem__)
-            self.timings[case] = timing = Timing(ours, peer, times[peer] / ours)
+            rounds = 1 if self.quick else 2 if slow else 5
+            with files_of(case) as files:
+                calls = calls_of(case, files)
+                if slow and case.interface != "CLI":  # only the winner of a smaller case
+                    winner = self.measure(replace(case, size=65536, interface="NumPy")).peer
+                    calls = {k: calls[k] for k in ("ours", winner)} if winner in calls else calls
+                times = seconds_per_call(calls, rounds, burst=0.003)
+                ours = times.pop("ours")
+                peer = min(times, key=times.__getitem__)
+                timing = Timing(ours, peer, times[peer] / ours)
+                if timing.ratio < TARGET:
+                    floor = seconds_per_call({"": floor_of(case, files)}, rounds, 0.003)[""]
+                    error = peer_error(case, peer)
+                    timing = timing._replace(ceiling=times[peer] / floor, peer_error=error)
+            self.timings[case] = timing
             changed = [v for k, v in vars(case).items() if v != getattr(Case, k, None)]
             self.cells[", ".join(map(str, changed))] = timing
         return self.timings[case]
@@ -104,34 +121,48 @@ class Matrix:
 
     def interfaces(self) -> None:
         sizes = {"scalar": 1, "Dask": max(self.large // 10, 2**16), "CLI": self.large // 10}
-        names = ("scalar", "njit", "torch", "JAX", "Dask", "CLI")
-        self.vary("interface", {i: {"interface": i, "size": sizes.get(i, 65536)} for i in names})
+        columns = {i: {"interface": i, "size": sizes.get(i, 65536)} for i in INTERFACES}
+        self.vary("interface", columns)
+
+    def small(self) -> None:
+        pairs = itertools.product(("njit", "torch", "JAX"), (10, 2048))
+        self.vary("small calls", {f"{i}, {n:,}": {"interface": i, "size": n} for i, n in pairs})
+
+    def product(self) -> None:
+        sizes = {f"{n:,}": n for n in self.counts}
+        for rest in itertools.product(INTERFACES, LAYOUTS, INPUTS):
+            fixed = dict(zip(("interface", "layout", "inputs"), rest, strict=True))
+            columns = {title: fixed | {"size": n} for title, n in sizes.items()}
+            if any(replace(row, **x).exists for row in self.rows for x in columns.values()):
+                self.vary(", ".join(rest), columns)
 
     def sizes(self) -> None:
-        self.vary("elements", {f"{n:,}": {"size": n} for n in (1, 10, 2048, 65536, self.large)})
+        self.vary("elements", {f"{n:,}": {"size": n} for n in self.counts})
 
     def layouts(self) -> None:
-        self.vary("layout", {x: {"layout": x} for x in ("contiguous", "strided", "broadcast")})
+        self.vary("layout", {x: {"layout": x} for x in LAYOUTS})
 
     def inputs(self) -> None:
-        kinds = ("uniform", "far tail", "positive", "subnormal", "std = 0")
-        self.vary("z", {kind: {"inputs": kind} for kind in kinds})
+        self.vary("z", {kind: {"inputs": kind} for kind in INPUTS})
 
     def growth(self) -> None:
+        """A large result gets fresh pages, whose cost shows in plain copies of the same size."""
         sizes = (self.large // 10, self.large)
-        print_header(f"{sizes[0]:,} to {sizes[1]:,} elements", "time", "peak memory", "MB at last")
+        title = f"{sizes[0]:,} to {sizes[1]:,} elements"
+        print_header(title, "time", "time of copies", "time less copies", "memory", "MB at last")
         for row in self.rows:
-            times, peaks = [], []
+            measured = []
             for case in (replace(row, size=size) for size in sizes):
                 call = functools.partial(applied(cl, case.function), *arrays_of(case))
-                known = self.timings.get(case)
-                times.append(known.seconds if known else seconds_per_call({"": call}, 2)[""])
+                ours, floor = (
+                    seconds_per_call({"": each}, 3)[""] for each in (call, floor_of(case, []))
+                )
                 tracemalloc.start()
                 call()
-                peaks.append(tracemalloc.get_traced_memory()[1])
+                measured.append((ours, floor, ours - floor, tracemalloc.get_traced_memory()[1]))
                 tracemalloc.stop()
-            ratios = (f"{last / first:.1f}×" for first, last in (times, peaks))
-            print_row(f"{row.function} {row.dtype}", *ratios, peaks[1] / 1e6)
+            ratios = (f"{last / first:.1f}×" for first, last in zip(*measured, strict=True))
+            print_row(f"{row.function} {row.dtype}", *ratios, measured[1][3] / 1e6)
 
     def avx2(self) -> None:
         if platform.machine().lower() not in ("x86_64", "amd64"):
@@ -149,10 +180,15 @@ class Matrix:
     def print_worst(self) -> None:
         worst = sorted((t.ratio, label) for label, t in self.cells.items() if t.ratio < TARGET)
         title = f"{len(worst)} of {len(self.cells)} cells are under {TARGET:g}×"
-        print_header(title, "ratio", "peer", "our call, µs")
+        print_header(title, "ratio", "peer", "our call, µs", "ceiling", "peer's ulp", "cause")
         for ratio, label in worst:
-            timing = self.cells[label]
-            print_row(label, f"{ratio:.2f}×", timing.peer, f"{timing.seconds * 1e6:,.1f}")
+            t = self.cells[label]
+            figures = f"{t.seconds * 1e6:,.2f}", f"{t.ceiling:.2f}×", t.peer_error
+            print_row(label, f"{ratio:.2f}×", t.peer, *figures, t.cause)
+        print_header("cause", "cells", "of them under 1×")
+        for cause in sorted({self.cells[label].cause for _, label in worst}):
+            ratios = [ratio for ratio, label in worst if self.cells[label].cause == cause]
+            print_row(cause, len(ratios), sum(ratio < 1 for ratio in ratios))
 
 
 def main() -> None:
@@ -160,7 +196,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--function", action="append", choices=FUNCTIONS, metavar="NAME")
-    parser.add_argument("--section", action="append", choices=SECTIONS)
+    parser.add_argument("--section", action="append", choices=(*SECTIONS, "product"))
     parser.add_argument("--quick", action="store_true", help="only check that it runs")
     parser.add_argument("--json", type=Path, help="write every cell here, in place of the summary")
     options = parser.parse_args()

@@ -64,13 +64,18 @@ class Case:
     def exists(self) -> bool:
         """False where the function has no such form."""
         python_only = self.family in ("top_k", "log_ei_bounds")
+        if self.interface != "NumPy" and self.layout != "contiguous":  # only NumPy keeps strides
+            return False
+        if self.layout == "broadcast" and self.size < 64:
+            return False
         if self.layout == "broadcast" and (self.is_unary or self.family == "top_k"):
             return False
         return self.size >= -np.prod(SHAPES.get(self.family, -1)) and {
             "NumPy": True,
-            "scalar": self.family not in (*SHAPES, "top_k"),
-            "Dask": not self.family.startswith("q_"),
-            "CLI": self.function in ("log_ei", "top_k") and self.dtype == "float64",
+            "scalar": self.size == 1 and self.family not in (*SHAPES, "top_k"),
+            "Dask": self.size >= 2048 and not self.family.startswith("q_"),
+            "CLI": self.function in ("log_ei", "top_k")
+            and (self.dtype, self.inputs) == ("float64", "realistic"),
         }.get(self.interface, not python_only)
 
 
@@ -135,10 +140,21 @@ def _in_njit(case: Case, arrays: Any) -> Call:
     return partial(numba.njit(loop), arrays[0], arrays[-1])
 
 
+def result_count(case: Case) -> int:
+    """How many results are as large as an input."""
+    has_gradient = case.function != case.family
+    values = 0 if case.family in (*SHAPES, "top_k") else 1 + (case.family == "log_ei_bounds")
+    return values + has_gradient * (1 if case.is_unary else 2)
+
+
+def as_dask(x: Any) -> Any:
+    return da.from_array(x, (*x.shape[:-1], x.shape[-1] // DASK_CHUNKS), name=False)
+
+
 def _in_dask(case: Case, arrays: Any) -> dict[str, Call]:
     """A peer runs as one task for each chunk, and a last one joins the results."""
     length = arrays[0].shape[-1] // DASK_CHUNKS
-    lazy = [da.from_array(x, (*x.shape[:-1], length), name=False) for x in arrays]
+    lazy = [as_dask(x) for x in arrays]
     chunks = [
         theirs.peer_calls(case.function, [x[..., i * length : (i + 1) * length] for x in arrays])
         for i in range(DASK_CHUNKS)
@@ -161,23 +177,28 @@ def _in_dask(case: Case, arrays: Any) -> dict[str, Call]:
 
 
 @contextlib.contextmanager
-def calls_of(case: Case) -> Iterator[dict[str, Call]]:
+def files_of(case: Case) -> Iterator[list[Any]]:
+    """For the command line: the input, the output and any options."""
+    if case.interface != "CLI":
+        yield []
+        return
+    with tempfile.TemporaryDirectory() as directory:
+        source, out = Path(directory, "in.parquet"), Path(directory, "out.parquet")
+        write_input(source, case.size)
+        yield [source, out, *(["--top", str(KEPT)] if case.function == "top_k" else [])]
+
+
+def calls_of(case: Case, files: list[Any]) -> dict[str, Call]:
     """Our call, under "ours", and those of the peers that serve the same interface."""
     if case.interface == "CLI":
-        with tempfile.TemporaryDirectory() as directory:
-            source, out = Path(directory, "in.parquet"), Path(directory, "out.parquet")
-            write_input(source, case.size)
-            top = ["--top", str(KEPT)] if case.function == "top_k" else []
-            run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
-            yield {
-                "ours": partial(run, [*SCORE, source, "-o", out, *top]),
-                "SciPy": partial(run, [sys.executable, "-c", SCORE_WITH_SCIPY, source, out, *top]),
-            }
-        return
+        run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
+        return {
+            "ours": partial(run, [*SCORE, files[0], "-o", *files[1:]]),
+            "SciPy": partial(run, [sys.executable, "-c", SCORE_WITH_SCIPY, *files]),
+        }
     arrays, grad = arrays_of(case), case.function != case.family
     if case.interface == "Dask":
-        yield _in_dask(case, arrays)
-        return
+        return _in_dask(case, arrays)
     calls = theirs.peer_calls(case.function, arrays)
     if case.interface == "torch":
         calls = {peer: call for peer, call in calls.items() if peer in ("BoTorch", "Optuna")}
@@ -189,4 +210,4 @@ def calls_of(case: Case) -> Iterator[dict[str, Call]]:
         ours = _in_njit(case, arrays)
     else:
         ours = partial(applied(cl, case.function), *arrays)
-    yield {"ours": ours} | calls
+    return {"ours": ours} | calls
