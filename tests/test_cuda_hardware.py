@@ -9,13 +9,13 @@ import pytest
 from support import DTYPES, same_bits
 
 import certified_logei as cl
-from certified_logei._cuda import driver
+from certified_logei._cuda import driver, launch
 from certified_logei.audit import own
 from certified_logei_kernels import catalog
 
 pytestmark = pytest.mark.skipif(not driver.device_count(), reason="needs a CUDA device")
 RNG = np.random.default_rng(7)
-MEAN, STD = RNG.normal(0, 9, 2**20 + 3), RNG.lognormal(0, 1, 2**20 + 3)
+MEAN, STD = RNG.normal(0, 9, launch.PACK_FROM + 3), RNG.lognormal(0, 1, launch.PACK_FROM + 3)
 BUSY_CYCLES = 200_000_000
 
 

@@ -1,5 +1,6 @@
 """Running a program on a device: which kernels, on which memory."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 from certified_logei._cuda import driver, trial
 from certified_logei._cuda.devices import Device, float_bits
 from certified_logei._cuda.module import PACK, VECTOR_BYTES, Layout
-from certified_logei_kernels.graph import Program
+from certified_logei_kernels.graph import Program, inlined
 
-PACK_FROM = 1 << 20  # fewer elements finish as soon with a thread for each
+PACK_FROM = 1 << 22  # fewer elements finish sooner with a thread for each
+_LONGEST_PACKED = 400  # operations; log_ei gains by packing, and log_prob_between_grad loses
 _trusted: dict[tuple[int, Program, tuple[int, ...], tuple[bool, ...]], Any] = {}
 
 
@@ -44,7 +46,7 @@ def run(
     bits, targets = tuple(widths), list(map(device.address, outputs))
 
     jobs: list[driver.Job] = []
-    if count >= PACK_FROM and (packed := _packing(bits, sources, targets)):
+    if count >= PACK_FROM and _is_short(program) and (packed := _packing(bits, sources, targets)):
         most = count - count % PACK
         kernel = _kernel(device, program, bits, packed)
         jobs.append((kernel, most // PACK, [most, *sources, *targets]))
@@ -55,6 +57,11 @@ def run(
     if count:
         jobs.append((_kernel(device, program, bits, ()), count, [count, *sources, *targets]))
     return outputs, driver.launch(device.ordinal, device.stream(), jobs, watch)
+
+
+@functools.cache
+def _is_short(program: Program) -> bool:
+    return len(inlined(program).nodes) <= _LONGEST_PACKED
 
 
 def _packing(bits: Sequence[int], sources: list[Any], targets: list[int]) -> tuple[bool, ...]:
