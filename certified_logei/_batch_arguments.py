@@ -56,7 +56,13 @@ def plain_floats(name: str, value: Any) -> Array:
     """`as_floats` for a result that cannot carry a mask, so a masked element is refused."""
     if type(value) is not np.ndarray and type(value) is not float:
         value = _containers.stacked(value)
-        if _containers.kind_of([value]) == "masked":
+        kind = _containers.kind_of([value])
+        if kind == "gpu":
+            raise TypeError(
+                f"{name} is on a GPU, where this function cannot read it. Pass tensors to the same "
+                "function in certified_logei.torch, or copy it to the host with .cpu() or .get()."
+            )
+        if kind == "masked":
             reason = "a masked element has no value. Fill it or leave it out"
             _arguments.refuse(name, value, np.ma.getmaskarray(value), reason)
     return aligned_floats(name, value)

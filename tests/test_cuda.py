@@ -233,6 +233,14 @@ def test_top_k_keeps_rows_whose_rounded_scores_are_out_of_order(any_gpu):
         assert fetched(top.indices).tolist() == exact[:k].tolist()
 
 
+@pytest.mark.parametrize("call", [cl.q_log_ei, cl.q_log_ei_grad, cl.q_log_nei, cl.q_log_nei_grad])
+def test_the_batch_forms_say_where_a_device_array_goes(any_gpu, call):
+    with pytest.raises(TypeError, match=r"samples is on a GPU.*certified_logei\.torch"):
+        call(any_gpu.put(MEAN), STD[:, 0])
+    with pytest.raises(TypeError, match=r"(best|baseline) is on a GPU"):
+        call(MEAN, any_gpu.put(STD))
+
+
 def unfused(a, b, c):
     return a * b + c
 
