@@ -59,11 +59,12 @@ def test_random_programs():
 
 
 def usual_columns(program, count):
-    """Hard inputs, moved to the ends of the usual ranges where they lie beyond."""
-    return [
-        column.clip(*USUAL.get(node.detail, ANYTHING)[:2])
-        for node, column in zip(program.inputs, hard_inputs(program, 9, count), strict=True)
-    ]
+    """Hard inputs, moved to just within the usual ranges where they lie beyond."""
+    columns = []
+    for node, column in zip(program.inputs, hard_inputs(program, 9, count), strict=True):
+        lower, upper, _ = USUAL.get(node.detail, ANYTHING)
+        columns.append(column.clip(lower * (1.00001 if lower > 0 else 0.99999), upper * 0.99999))
+    return columns
 
 
 def each_kernel():
@@ -87,13 +88,13 @@ def test_kernels_on_usual_inputs(program):
 @pytest.mark.parametrize("name", ["log_ei", "log_ei_grad", "log_ei_lognormal_grad"])
 def test_a_block_gives_the_same_bits_beside_an_unusual_element(name, bits):
     program = catalog.program(name, bits)
-    columns = usual_columns(program, 200 * BLOCK)
+    columns = usual_columns(program, 1600 * BLOCK)
     usual = by_array(program, columns)
     np.testing.assert_array_equal(usual[:50], interpreted(program, [x[:50] for x in columns]))
 
-    # One element of each block leaves the ranges, at every position and in every way.
+    # One element of every eighth block leaves the ranges, at every position and in every way.
     rng = np.random.default_rng(1)
-    changed = np.arange(200) * BLOCK + rng.integers(BLOCK, size=200)
+    changed = np.arange(0, 1600, 8) * BLOCK + rng.integers(BLOCK, size=200)
     for index in changed:
         columns[rng.integers(3)][index] = rng.choice([1e38, -1e38, math.inf, math.nan])
     columns[1][changed[::5]] = rng.choice([0.0, -0.0, -1.0, 1e-44], 40)

@@ -33,8 +33,8 @@ def _core(
 
 # Claims are for the value, then each derivative: float64 first, then float32.
 THEOREMS = [
-    _core("log_h", core.log_h_regions, (3.4, 11), (0.7, 1)),
-    _core("log_ei", core.log_ei_regions, (3.5, 14, 11), (0.7, 1, 1)),
+    _core("log_h", core.log_h_regions, (3.3, 11), (0.7, 1)),
+    _core("log_ei", core.log_ei_regions, (3.3, 14, 11), (0.7, 1, 1)),
     _core("ei", core.ei_regions, (13, 11, 4), (1, 1, 1)),
     _core("log_pi", core.log_pi_regions, (14, 13, 16), (1.2, 1.2, 1.2)),
     Theorem(

@@ -1,8 +1,9 @@
 """A program over one contiguous block of elements, as vector loops in LLVM IR."""
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -11,6 +12,7 @@ from certified_logei_kernels.graph import Node, Program, perform
 from certified_logei_kernels.llvm import BIT, INT64, Emitter, Value
 from certified_logei_kernels.ranges import Range
 from certified_logei_kernels.schedule import passes
+from certified_logei_kernels.watch import Watch
 
 BLOCK = 256  # elements; what the passes hand on stays in the first-level cache
 
@@ -23,14 +25,11 @@ def new_buffer(builder: ir.IRBuilder, element: ir.Type) -> Value:
 
 
 class BlockWriter:
-    """Writes loops over `count` elements, which is a whole number of vectors."""
+    """Writes loops over `count` elements, a whole number of vectors, of each operand's `data`."""
 
-    def __init__(self, machine: Emitter, count: Value) -> None:
-        self.machine, self.builder, self.count = machine, machine.builder, count
+    def __init__(self, machine: Emitter, count: Value, data: Sequence[Value]) -> None:
+        self.machine, self.builder, self.count, self.data = machine, machine.builder, count, data
         self._spare: dict[ir.Type, list[Value]] = defaultdict(list)
-
-    def _vectors(self, count: Value) -> Value:
-        return cgutils.for_range_slice(self.builder, INT64(0), count, INT64(self.machine.lanes))
 
     def _vector_at(self, data: Value, index: Value) -> Value:
         vector = self.machine.wide(data.type.pointee)
@@ -42,63 +41,83 @@ class BlockWriter:
     def _store(self, value: Value, data: Value, index: Value) -> None:
         self.builder.store(value, self._vector_at(data, index), align=1)
 
-    def _new_flags(self) -> Value:
-        flags = cgutils.alloca_once(self.builder, self.machine.wide(BIT))
-        self.builder.store(ir.Constant(flags.type.pointee, None), flags)
-        return flags
+    def write(
+        self, program: Program, ranges: Mapping[str, Range] = {}, give_up: ir.Block = None
+    ) -> Value:
+        """Run an inlined program, and say whether a first result is NaN.
 
-    def _raise(self, flags: Value, raised: Value) -> None:
-        self.builder.store(self.builder.or_(self.builder.load(flags), raised), flags)
-
-    def _any(self, flags: Value) -> Value:
-        bits = self.builder.bitcast(self.builder.load(flags), ir.IntType(self.machine.lanes))
-        return self.builder.icmp_unsigned("!=", bits, bits.type(0))
-
-    def leaves(self, data: Value, limits: Range, repeats: Value) -> Value:
-        """Whether an element is NaN or outside `limits`. If it `repeats`, one vector tells."""
-        b, flags, element = self.builder, self._new_flags(), data.type.pointee
-        lower, upper = (self.machine.literal(element, end) for end in limits[:2])
-        # float32 elements are compared as they are, which would round any other limit.
-        assert all(abs(math.frexp(end)[0]) == 0.5 for end in limits[:2])
-        with self._vectors(b.select(repeats, INT64(1), self.count)) as (index, _):
-            x = self._load(data, index)
-            below, above = b.fcmp_unordered("<", x, lower), b.fcmp_ordered(">", x, upper)
-            self._raise(flags, b.or_(below, above))
-        return self._any(flags)
-
-    def write(self, program: Program, data: Sequence[Value]) -> Value:
-        """An inlined program on its inputs' and outputs' data. Gives whether a result is NaN.
-
-        Results are written in the last pass, after every read, so they may replace an input.
+        If an input leaves its range, it jumps to `give_up` after the first pass. Results are
+        written in the last pass, after every read, so they may replace an input.
         """
-        b, machine, nans = self.builder, self.machine, self._new_flags()
-        stored: dict[Node, Value] = dict(zip(program.inputs, data, strict=False))
-        groups = passes(program) or [[]]
+        b, machine = self.builder, self.machine
+        stored: dict[Node, Value] = dict(zip(program.inputs, self.data, strict=False))
+        watches = [
+            (data, Watch(machine, data.type.pointee, ranges[node.detail]))
+            for node, data in stored.items()
+            if node.detail in ranges
+        ]
+        # Inputs within their ranges are valid, and no kernel gives NaN for those.
+        may_give_nan = len(watches) < len(program.inputs) or any(
+            node.op == "constant" and math.isnan(node.detail) for node in program.nodes
+        )
+        nans = cgutils.alloca_once_value(b, ir.Constant(machine.wide(BIT), None))
+        groups = passes(program)
+        groups = [[]] * (1 + bool(watches) - len(groups)) + groups
         for number, group in enumerate(groups, start=1):
-            last = program.outputs if number == len(groups) else ()
-            wanted = {arg for later in groups[number:] for node in later for arg in node.args}
-            wanted |= set() if last else set(program.outputs)
-            with self._vectors(self.count) as (index, _):
-                values: dict[Node, Value] = {}
-                for node in [arg for step in group for arg in step.args] + list(last):
-                    if node.op == "constant":
-                        values[node] = machine.constant(node.detail)
-                    elif node in stored and node not in values:
-                        value = self._load(stored[node], index)
-                        values[node] = value if value.type.element == BIT else machine.widen(value)
-                for node in [x for x in stored if x not in wanted and x.op != "input"]:
-                    self._spare[stored[node].type.pointee].append(stored.pop(node))
-                for node in group:
-                    values[node] = perform(node, machine, [values[arg] for arg in node.args])
-                    if node in wanted:
-                        kind = values[node].type.element
-                        spare = self._spare[kind]
-                        stored[node] = spare.pop() if spare else new_buffer(b, kind)
-                        self._store(values[node], stored[node], index)
-                for node, output in zip(last, data[len(program.inputs) :], strict=False):
-                    is_wide = values[node].type.element != output.type.pointee
-                    result = machine.narrow(values[node]) if is_wide else values[node]
-                    self._store(result, output, index)
-                if last:
-                    self._raise(nans, b.fcmp_unordered("uno", values[last[0]], values[last[0]]))
-        return self._any(nans)
+            results = program.outputs if number == len(groups) else ()
+            later = {arg for each in groups[number:] for node in each for arg in node.args}
+            with cgutils.for_range_slice(b, INT64(0), self.count, INT64(machine.lanes)) as (i, _):
+                for data, watch in watches:
+                    watch.see(self._load(data, i))
+                values = self._operands([x for node in group for x in node.args], stored, i)
+                values |= self._operands(results, stored, i)
+                self._run(
+                    group, values, stored, set() if results else later | {*program.outputs}, i
+                )
+                for node, data in zip(results, self.data[len(program.inputs) :], strict=False):
+                    is_wide = values[node].type.element != data.type.pointee
+                    self._store(machine.narrow(values[node]) if is_wide else values[node], data, i)
+                if results and may_give_nan:
+                    is_nan = b.fcmp_unordered("uno", values[results[0]], values[results[0]])
+                    b.store(b.or_(b.load(nans), is_nan), nans)
+            if watches:
+                with b.if_then(
+                    functools.reduce(b.or_, [each.saw_outside() for _, each in watches])
+                ):
+                    b.branch(give_up)
+                watches = []
+        flags = b.bitcast(b.load(nans), ir.IntType(machine.lanes))
+        return b.icmp_unsigned("!=", flags, flags.type(0))
+
+    def _operands(
+        self, nodes: Sequence[Node], stored: Mapping[Node, Value], index: Value
+    ) -> dict[Node, Value]:
+        """Those of `nodes` that are constants, inputs or results of earlier passes."""
+        values = {}
+        for node in dict.fromkeys(nodes):
+            if node.op == "constant":
+                values[node] = self.machine.constant(node.detail)
+            elif node in stored:
+                value = self._load(stored[node], index)
+                values[node] = value if value.type.element == BIT else self.machine.widen(value)
+        return values
+
+    def _run(
+        self,
+        group: Sequence[Node],
+        values: dict[Node, Value],
+        stored: dict[Node, Value],
+        wanted: set[Node],
+        index: Value,
+    ) -> None:
+        """One pass. What is `wanted` later goes to a buffer that is no longer needed, if any."""
+        for node in [x for x in stored if x not in wanted and x.op != "input"]:
+            self._spare[stored[node].type.pointee].append(stored.pop(node))
+        for node in group:
+            value = values[node] = perform(node, self.machine, [values[x] for x in node.args])
+            if node in wanted:
+                spare = self._spare[value.type.element]
+                stored[node] = (
+                    spare.pop() if spare else new_buffer(self.builder, value.type.element)
+                )
+                self._store(value, stored[node], index)

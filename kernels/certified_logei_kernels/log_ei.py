@@ -37,10 +37,14 @@ def _quotient(fmt: Format, x: Standard) -> _Quotient:
     excess, k = density_parts(fmt, x.z)
     power = power_of_two(k)
     std_power = x.std * power
-    std_density = fma(std_power, excess, std_power)
+    if fmt.compensated:  # the small terms go first, so that only one rounding counts in full
+        small = fma(std_power, excess, x.gap.low * ratios.g2)
+        both = std_power + fma(x.gap.high, ratios.g2, small)
+    else:
+        both = fma(x.gap.high, ratios.g2, fma(std_power, excess, std_power))
     # In float32 the gap is not scaled. There g2 lifts a subnormal one, and must spare a huge one.
     certain = x.z.high >= CERTAIN if fmt.compensated else x.gap.high >= HUGE
-    gain = select(certain, x.gap.high, fma(x.gap.high, ratios.g2, std_density))
+    gain = select(certain, x.gap.high, both)
     numerator = select(x.improves, gain, x.std)
     denominator = select(certain, 1.0, ratios.g2)
     return _Quotient(numerator, denominator, ratios, fma(power, excess, power), certain)

@@ -3,7 +3,6 @@
 One vector body serves every layout and the last partial vector, so all give the same bits.
 """
 
-import functools
 from collections.abc import Sequence
 
 from llvmlite import ir
@@ -14,8 +13,9 @@ from certified_logei_kernels.graph import Program
 from certified_logei_kernels.llvm import BIT, BYTES, FLOATS, INT64, Emitter, Value
 from certified_logei_kernels.simplify import USUAL, simplified
 
-# With and without AVX-512. Several registers at a time hide the latency of long dependency chains.
-LANES = {True: 32, False: 8}
+# With and without AVX-512. Two registers at a time hide latency, and more would spill.
+LANES = {True: 16, False: 8}
+PATIENCE = 7  # blocks after an unusual one that go straight to the whole program
 WORTH_A_VERSION = 0.92  # of the operations; a smaller saving does not repay its check
 
 
@@ -37,7 +37,6 @@ class _Operand:
     ) -> None:
         self.builder, self.base, self.stride = builder, base, stride
         self.buffer = new_buffer(builder, FLOATS[bits])
-        self.repeats = builder.icmp_signed("==", stride, INT64(0))
         self.copied = builder.or_(ragged, builder.icmp_signed("!=", stride, INT64(bits // 8)))
         self.data = builder.select(self.copied, self.buffer, self._element(INT64(0)))
 
@@ -48,7 +47,8 @@ class _Operand:
     def gather(self, live: Value, padded: Value, is_first: Value) -> None:
         b = self.builder
         # A repeated element fills the buffer once, in the first block, which is the longest.
-        with b.if_then(b.and_(self.copied, b.or_(is_first, b.not_(self.repeats)))):
+        repeats = b.icmp_signed("==", self.stride, INT64(0))
+        with b.if_then(b.and_(self.copied, b.or_(is_first, b.not_(repeats)))):
             with cgutils.for_range(b, live) as loop:
                 b.store(
                     b.load(self._element(loop.index), align=1), b.gep(self.buffer, [loop.index])
@@ -68,7 +68,7 @@ def write(function: ir.Function, program: Program, input_bits: Sequence[int], av
     b = ir.IRBuilder(function.append_basic_block())
     count, *arrays = function.args
     widths = [*input_bits, *[program.format.bits] * len(program.outputs)]
-    has_nan = cgutils.alloca_once_value(b, BIT(0))
+    has_nan, waiting = (cgutils.alloca_once_value(b, zero) for zero in (BIT(0), INT64(0)))
     with cgutils.for_range_slice(b, INT64(0), count, INT64(BLOCK)) as (start, _):
         live = _smaller(b, b.sub(count, start), INT64(BLOCK))
         padded = b.and_(b.add(live, INT64(lanes - 1)), INT64(-lanes))
@@ -80,35 +80,33 @@ def write(function: ir.Function, program: Program, input_bits: Sequence[int], av
         inputs, outputs = operands[: len(input_bits)], operands[len(input_bits) :]
         for operand in inputs:
             operand.gather(live, padded, b.icmp_signed("==", start, INT64(0)))
-        _write_block(
-            BlockWriter(Emitter(b, lanes, avx512=avx512), padded), program, operands, has_nan
-        )
+        block = BlockWriter(Emitter(b, lanes, avx512=avx512), padded, [x.data for x in operands])
+        b.store(b.or_(_write_block(block, program, waiting), b.load(has_nan)), has_nan)
         for operand in outputs:
             operand.scatter(live)
     b.ret(b.load(has_nan))
 
 
-def _write_block(
-    block: BlockWriter, program: Program, operands: Sequence[_Operand], has_nan: Value
-) -> None:
+def _write_block(block: BlockWriter, program: Program, waiting: Value) -> Value:
     """The shorter program if every input of the block is usual, and else the whole one."""
-    b = block.builder
-
-    def run(version: Program) -> None:
-        found = block.write(version, [operand.data for operand in operands])
-        b.store(b.or_(b.load(has_nan), found), has_nan)
-
-    whole, shorter = simplified(program), simplified(program, USUAL)
+    b, whole, shorter = block.builder, simplified(program), simplified(program, USUAL)
     if len(shorter.nodes) > WORTH_A_VERSION * len(whole.nodes):
-        return run(whole)
-    unusual = [
-        block.leaves(operand.data, USUAL[node.detail], operand.repeats)
-        for node, operand in zip(program.inputs, operands, strict=False)
-        if node.detail in USUAL
-    ]
-    with b.if_else(functools.reduce(b.or_, unusual)) as (some_unusual, all_usual):
-        with some_unusual:
-            run(whole)
-        with all_usual:
-            run(shorter)
-    return None
+        return block.write(whole)
+    attempt, give_up, unusual, done = (b.append_basic_block() for _ in range(4))
+    left = b.sub(b.load(waiting), INT64(1))
+    b.store(left, waiting)
+    b.cbranch(b.icmp_signed("<", left, INT64(0)), attempt, unusual)
+    b.position_at_end(attempt)
+    outcomes = [(block.write(shorter, USUAL, give_up), b.block)]
+    b.branch(done)
+    b.position_at_end(give_up)
+    b.store(INT64(PATIENCE), waiting)
+    b.branch(unusual)
+    b.position_at_end(unusual)
+    outcomes.append((block.write(whole), b.block))
+    b.branch(done)
+    b.position_at_end(done)
+    has_nan = b.phi(BIT)
+    for outcome in outcomes:
+        has_nan.add_incoming(*outcome)
+    return has_nan

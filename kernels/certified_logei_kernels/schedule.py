@@ -10,7 +10,7 @@ from certified_logei_kernels.graph import Node, Program
 
 # Rough cycles. They steer only the order of work, never a result.
 LATENCY = {"div": 13, "fma": 4, "mul": 3, "align": 8, "power_of_two": 4, "item": 0, "neg": 0}
-PASS_LATENCY = 55
+PASS_LATENCY = 36
 
 
 def passes(program: Program) -> list[list[Node]]:
