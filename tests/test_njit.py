@@ -13,7 +13,12 @@ import certified_logei as cl
 from certified_logei.certify.probes import hard_inputs
 from certified_logei_kernels.float_mode import UNUSUAL_BITS, default_float_mode, exchange_mode
 
-VECTOR_FMA = re.compile(r"call <\d+ x double> @llvm\.fma")
+
+def vector_calls(dispatcher, signature):
+    """The kernels whose vector variants the user's own function calls."""
+    bodies = re.split(r"^define ", dispatcher.inspect_llvm(signature), flags=re.MULTILINE)
+    own = "".join(body for body in bodies if dispatcher.__name__ in body.partition("\n")[0])
+    return set(re.findall(r"call \{ <\d+ x i\d+>[^@]*@(\w+)_[0-9a-f]{16}_", own))
 
 
 @numba.njit(fastmath=True)
@@ -33,10 +38,7 @@ def on_arrays(mean, std, best):
 def test_a_fastmath_loop_vectorises_and_keeps_the_bits(dtype):
     inputs = hard_inputs(8, 2001, dtype)
     assert same_bits(users_loop(*inputs), cl.log_ei(*inputs))
-    code = users_loop.inspect_llvm(tuple(map(numba.typeof, inputs)))
-    # A kernel's vector variants are always there, so the loop must call one.
-    has_variants = "vector-function-abi-variant" in code
-    assert (re.compile(r"call <\d+ x i32> @log_ei") if has_variants else VECTOR_FMA).search(code)
+    assert "log_ei" in vector_calls(users_loop, tuple(map(numba.typeof, inputs)))
 
 
 def test_a_loop_with_constraints_vectorises():
@@ -50,7 +52,7 @@ def test_a_loop_with_constraints_vectorises():
     mean = np.linspace(-9, 9, 50)
     expected = cl.log_constrained_ei(mean, 1.0, 0.0, [(-mean, 1.0, -1.0, 2.0)])
     assert same_bits(constrained(mean, -mean), expected)
-    assert VECTOR_FMA.search(constrained.inspect_llvm(constrained.signatures[0]))
+    assert {"log_ei", "log_prob_between"} <= vector_calls(constrained, constrained.signatures[0])
 
 
 def test_compiled_code_runs_in_the_callers_mode_unless_it_is_reset():

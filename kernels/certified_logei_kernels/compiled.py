@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from certified_logei_kernels import llvm, loop, variants
+from certified_logei_kernels import element, llvm, loop
 from certified_logei_kernels.caching import source_digest
 from certified_logei_kernels.graph import Program
 
@@ -23,8 +23,11 @@ def register(program: Program) -> str:
     return program.digest
 
 
-def _has_avx512(context: Any) -> bool:
-    return "+avx512dq" in context.codegen().magic_tuple()[2]
+def _target(context: Any) -> llvm.Target:
+    features = context.codegen().magic_tuple()[2]
+    if "+avx512dq" in features:
+        return llvm.Target.AVX512
+    return llvm.Target.AVX2 if "+avx2" in features else llvm.Target.BASIC
 
 
 def _linked(
@@ -58,14 +61,11 @@ def _evaluate(typing_context: Any, key: Any, inputs: Any) -> Any:
         values = zip(cgutils.unpack_tuple(builder, args[1]), inputs, strict=True)
         doubles = [context.cast(builder, value, kind, types.float64) for value, kind in values]
         name = f"{program.name}_{program.digest[:16]}"
-        if program.format.bits == 32 and len(program.outputs) == 1 and _has_avx512(context):
-            write = functools.partial(variants.write, program=program)
-            function = _linked(context, builder, name, variants.signature(program), write)
-            result = builder.bitcast(builder.call(function, doubles), llvm.FLOATS[32])
-            return cgutils.pack_array(builder, [result])
-        write = functools.partial(llvm.write_element, program=program)
-        element = _linked(context, builder, name, llvm.element_signature(program), write)
-        return builder.call(element, doubles)
+        write = functools.partial(element.write, program=program, target=_target(context))
+        function = _linked(context, builder, name, element.signature(program), write)
+        bits = cgutils.unpack_tuple(builder, builder.call(function, doubles))
+        kind = llvm.FLOATS[program.format.bits]
+        return cgutils.pack_array(builder, [builder.bitcast(each, kind) for each in bits])
 
     results = types.UniTuple(FLOATS[program.format.bits], len(program.outputs))
     return results(key, inputs), generate
@@ -89,8 +89,8 @@ def _evaluate_arrays(typing_context: Any, key: Any, operands: Any) -> Any:
             stride = builder.select(single, llvm.INT64(0), builder.extract_value(array.strides, 0))
             flat += [builder.bitcast(array.data, llvm.BYTES), stride]
         name = "_".join([program.name, program.digest[:16], *map(str, bits)])
-        avx512 = _has_avx512(context)
-        write = functools.partial(loop.write, program=program, input_bits=bits, avx512=avx512)
+        target = _target(context)
+        write = functools.partial(loop.write, program=program, input_bits=bits, target=target)
         function = _linked(context, builder, name, loop.signature(program), write)
         return builder.call(function, [array.nitems, *flat])
 

@@ -1,12 +1,10 @@
 """A program's operations as LLVM IR."""
 
+from enum import Enum
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
-
-from certified_logei_kernels.graph import Program, run
-from certified_logei_kernels.simplify import simplified
 
 Value = Any  # llvmlite has no type annotations
 DOUBLE, INT64, INT32, BIT = ir.DoubleType(), ir.IntType(64), ir.IntType(32), ir.IntType(1)
@@ -15,13 +13,23 @@ FLOATS = {32: ir.FloatType(), 64: DOUBLE}
 TWO_52_BITS = 0x4330000000000000
 
 
+class Target(Enum):
+    """The processor's vector instructions, by the doubles in a register."""
+
+    BASIC, AVX2, AVX512 = 2, 4, 8
+
+    @property
+    def doubles(self) -> int:
+        return self.value
+
+
 class Emitter:
     """The machine that writes a program's operations as IR, on one lane or on a vector."""
 
     def __init__(
-        self, builder: ir.IRBuilder, lanes: int | None = None, *, avx512: bool = False
+        self, builder: ir.IRBuilder, lanes: int | None = None, target: Target = Target.BASIC
     ) -> None:
-        self.builder, self.lanes, self.avx512 = builder, lanes, avx512
+        self.builder, self.lanes, self.target = builder, lanes, target
         self.add, self.mul, self.div = builder.fadd, builder.fmul, builder.fdiv
         self.neg, self.select = builder.fneg, builder.select
         self.and_, self.or_ = builder.and_, builder.or_
@@ -78,26 +86,13 @@ class Emitter:
         # The difference of two bit patterns is a piecewise linear log2 of the ratio: round it.
         b, fifty_two = self.builder, self.literal(INT64, 52)
         distance = b.sub(self._bits(x), self._bits(target))
-        offset = 2**51 if self.avx512 else 2**51 - 2**63
+        is_signed = self.target is Target.AVX512
+        offset = 2**51 if is_signed else 2**51 - 2**63
         rounded = b.add(distance, self.literal(INT64, offset))
         step = b.and_(rounded, self.literal(INT64, -(2**52)))
         aligned = self._from_bits(b.sub(self._bits(x), step))
-        if self.avx512:
+        if is_signed:
             return aligned, b.sitofp(b.ashr(rounded, fifty_two), self.wide(DOUBLE))
         # Without signed 64-bit shifts and conversions, k is biased, which also flips a sign.
         k = self._from_bits(b.or_(b.lshr(rounded, fifty_two), self.literal(INT64, TWO_52_BITS)))
         return self.neg(aligned), self.add(k, self.constant(-(2.0**52 + 2048)))
-
-
-def element_signature(program: Program) -> ir.FunctionType:
-    results = ir.ArrayType(FLOATS[program.format.bits], len(program.outputs))
-    return ir.FunctionType(results, [DOUBLE] * len(program.inputs))
-
-
-def write_element(function: ir.Function, program: Program) -> None:
-    """doubles -> results. It is always inlined, so that a caller's loop vectorises."""
-    function.attributes.add("alwaysinline")
-    builder = ir.IRBuilder(function.append_basic_block())
-    builder.ret(
-        cgutils.pack_array(builder, run(simplified(program), Emitter(builder), function.args))
-    )

@@ -10,13 +10,11 @@ from numba.core import cgutils
 
 from certified_logei_kernels.block import BLOCK, BlockWriter, new_buffer
 from certified_logei_kernels.graph import Program
-from certified_logei_kernels.llvm import BIT, BYTES, FLOATS, INT64, Emitter, Value
-from certified_logei_kernels.simplify import USUAL, simplified
+from certified_logei_kernels.llvm import BIT, BYTES, FLOATS, INT64, Emitter, Target, Value
+from certified_logei_kernels.simplify import USUAL, versions
 
-# With and without AVX-512. Two registers at a time hide latency, and more would spill.
-LANES = {True: 16, False: 8}
+REGISTERS = 2  # at a time, which hides latency; more would spill
 PATIENCE = 7  # blocks after an unusual one that go straight to the whole program
-WORTH_A_VERSION = 0.92  # of the operations; a smaller saving does not repay its check
 
 
 def signature(program: Program) -> ir.FunctionType:
@@ -62,8 +60,10 @@ class _Operand:
             b.store(b.load(b.gep(self.buffer, [loop.index])), self._element(loop.index), align=1)
 
 
-def write(function: ir.Function, program: Program, input_bits: Sequence[int], avx512: bool) -> None:
-    lanes = LANES[avx512]
+def write(
+    function: ir.Function, program: Program, input_bits: Sequence[int], target: Target
+) -> None:
+    lanes = REGISTERS * target.doubles
     function.attributes.add("noinline")
     b = ir.IRBuilder(function.append_basic_block())
     count, *arrays = function.args
@@ -80,7 +80,7 @@ def write(function: ir.Function, program: Program, input_bits: Sequence[int], av
         inputs, outputs = operands[: len(input_bits)], operands[len(input_bits) :]
         for operand in inputs:
             operand.gather(live, padded, b.icmp_signed("==", start, INT64(0)))
-        block = BlockWriter(Emitter(b, lanes, avx512=avx512), padded, [x.data for x in operands])
+        block = BlockWriter(Emitter(b, lanes, target), padded, [x.data for x in operands])
         b.store(b.or_(_write_block(block, program, waiting), b.load(has_nan)), has_nan)
         for operand in outputs:
             operand.scatter(live)
@@ -89,8 +89,8 @@ def write(function: ir.Function, program: Program, input_bits: Sequence[int], av
 
 def _write_block(block: BlockWriter, program: Program, waiting: Value) -> Value:
     """The shorter program if every input of the block is usual, and else the whole one."""
-    b, whole, shorter = block.builder, simplified(program), simplified(program, USUAL)
-    if len(shorter.nodes) > WORTH_A_VERSION * len(whole.nodes):
+    b, (whole, shorter) = block.builder, versions(program)
+    if not shorter:
         return block.write(whole)
     attempt, give_up, unusual, done = (b.append_basic_block() for _ in range(4))
     left = b.sub(b.load(waiting), INT64(1))

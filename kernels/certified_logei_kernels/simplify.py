@@ -3,10 +3,12 @@
 Within those ranges it gives the same bits. Most of what goes is guards against overflow.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
 
+from certified_logei_kernels.float_mode import default_float_mode
 from certified_logei_kernels.graph import Node, Program, Real, inlined
 from certified_logei_kernels.ranges import ANYTHING, Range, range_of, verdict
 
@@ -19,6 +21,7 @@ USUAL = {
     "std": Range(2.0**-34, 2.0**34),
     "z": Range(-(2.0**68), 2.0**68),
 }
+WORTH_A_VERSION = 0.92  # of the operations; a smaller saving does not repay its check
 
 
 def _is(node: Node, value: float) -> bool:
@@ -96,3 +99,11 @@ def simplified(program: Program, ranges: Mapping[str, Range] = {}) -> Program:
         new[node] = simplifier.node(type(node), node.op, args, node.detail)
     outputs = tuple(new[node] for node in program.outputs)
     return Program(program.name, program.format, program.inputs, outputs)
+
+
+@functools.cache
+@default_float_mode()
+def versions(program: Program) -> tuple[Program, Program | None]:
+    """The program for any input and, if it is much shorter, the one for `USUAL` inputs."""
+    whole, shorter = simplified(program), simplified(program, USUAL)
+    return whole, shorter if len(shorter.nodes) <= WORTH_A_VERSION * len(whole.nodes) else None

@@ -18,7 +18,7 @@ class Watch:
 
     def __init__(self, machine: Emitter, element: ir.Type, limits: Range) -> None:
         self.builder, self.is_wide = machine.builder, element == DOUBLE
-        self.words = ir.VectorType(INT32, 16 if machine.avx512 else 8)
+        self.words = ir.VectorType(INT32, 2 * machine.target.doubles)
         # As unsigned integers the negative numbers come last, and as signed ones first.
         if limits.lower > 0:
             ends = {"umin": limits.lower, "umax": limits.upper}
