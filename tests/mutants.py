@@ -178,7 +178,7 @@ DROPPED_LOW_WORDS = [
          _using_low_z(Near(30.0, 1.7))),
     Edit("of z in its square", "density", "-z.high, z.low,", "-z.high, 0.0,", WIDE,
          _using_low_z(Near(30.0, 1.7))),
-    Edit("of z in ei", "ei", "select(differs, x.z.low, ZERO)", "ZERO", WIDE,
+    Edit("of z in ei", "ei", ", x.z, Pair", ", Pair(x.z.high), Pair", WIDE,
          {"ei 0 1 2": Near(-30.0, 1.7)}),
     Edit("of the square", "primitives", "fma(a, b, -high) if", "ZERO if", WIDE,
          _using_low_z(Near(30.0, 1.7))),

@@ -10,7 +10,7 @@ from certified_logei_kernels.graph import Node, Program
 
 # Rough cycles. They steer only the order of work, never a result.
 LATENCY = {"div": 13, "fma": 4, "mul": 3, "align": 8, "power_of_two": 4, "item": 0, "neg": 0}
-PASS_LATENCY = 36
+PASS_LATENCY = {64: 36, 32: 44}  # by the format's bits; measured over all kernels
 
 
 def passes(program: Program) -> list[list[Node]]:
@@ -22,7 +22,7 @@ def passes(program: Program) -> list[list[Node]]:
         start[node] = max(finish[arg] for arg in node.args)
         finish[node] = start[node] + LATENCY.get(node.op, 2)
     length = max(finish.values()) + 1
-    count = math.ceil(length / PASS_LATENCY)
+    count = math.ceil(length / PASS_LATENCY[program.format.bits])
     when = {node: start[node] * count // length for node in work}
 
     readers: dict[Node, list[Node]] = {node: [] for node in program.nodes}

@@ -2,8 +2,8 @@
 
 import math
 
-from certified_logei_kernels.density import VANISHED, bare_density, density
-from certified_logei_kernels.ei import ei
+from certified_logei_kernels.density import VANISHED, density
+from certified_logei_kernels.ei import parts
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Real, real
 from certified_logei_kernels.log import log_plus
@@ -11,7 +11,6 @@ from certified_logei_kernels.log_ei import log_ei_grad
 from certified_logei_kernels.mills import PEAK_DENSITY
 from certified_logei_kernels.primitives import (
     ONE,
-    ZERO,
     Pair,
     is_finite,
     nan_unless,
@@ -54,21 +53,13 @@ def log_mean(fmt: Format, total: Real, count: Real, shift: Real) -> tuple[Real, 
 def lifted_ei_grad(
     fmt: Format, mean: Real, std: Real, best: Real, *, maximize: bool
 ) -> tuple[Real, ...]:
-    """(EI, LIFT * Phi(z), LIFT * phi(z)), where a tie at std = 0 has no slope.
-
-    It repeats the steps of `ei_grad`, so that `graph.inlined` shares them with the value.
-    """
-    high, low = (mean, best) if maximize else (best, mean)
-    x = standardise(fmt, high, std, low, True)
-    differs = (high < low) | (high > low)
-    z = Pair(select(differs, x.z.high, ZERO), select(differs, x.z.low, ZERO))
-    phi = bare_density(fmt, z)
-    _, g1, g2 = tail(fmt, abs(z.high))
+    """(EI, LIFT * Phi(z), LIFT * phi(z)), where a tie at std = 0 has no slope."""
+    p = parts(fmt, mean, std, best, maximize)
     lift = Scaled(ONE, select(std > 0.0, LIFT_EXPONENT, VANISHED.exponent))
-    smaller_side = (phi / Scaled(g2) * Scaled(g1) * lift).rounded(fmt)
-    cdf = select(x.improves, LIFT - smaller_side, smaller_side)
-    value = ei(fmt, mean, std, best, maximize=maximize)
-    return value, toward_mean(cdf, maximize), (phi * lift).rounded(fmt)
+    smaller_side = (p.smaller_side * lift).rounded(fmt)
+    cdf = select(p.x.improves, LIFT - smaller_side, smaller_side)
+    slopes = toward_mean(cdf, maximize), (p.density * lift).rounded(fmt)
+    return nan_unless(p.x.valid, p.value) + slopes
 
 
 def term_slopes(
