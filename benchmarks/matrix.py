@@ -58,7 +58,7 @@ class Timing(NamedTuple):
     def cause(self) -> str:
         if self.ceiling is not None and self.ceiling < TARGET:
             return "the interface"
-        return "an unstable peer" if (self.peer_error or 0) > STABLE else "our code"
+        return "an unstable formula" if (self.peer_error or 0) > STABLE else "our code"
 
 
 class Matrix:
@@ -183,7 +183,7 @@ class Matrix:
         print_header(title, "ratio", "peer", "our call, µs", "ceiling", "peer's ulp", "cause")
         for ratio, label in worst:
             t = self.cells[label]
-            figures = f"{t.seconds * 1e6:,.2f}", f"{t.ceiling:.2f}×", t.peer_error
+            figures = f"{t.seconds * 1e6:,.2f}", f"{t.ceiling:.2f}×", t.peer_error or "–"
             print_row(label, f"{ratio:.2f}×", t.peer, *figures, t.cause)
         print_header("cause", "cells", "of them under 1×")
         for cause in sorted({self.cells[label].cause for _, label in worst}):

@@ -40,9 +40,14 @@ class _Identity(torch.autograd.Function):
         return tuple(upstream * x for x in ctx.saved_tensors)
 
 
+def _view_buffers(context: Any, outputs: Any, *inputs: Any) -> None:
+    for buffer in (*outputs, *inputs):
+        np.asarray(buffer)
+
+
 def _idle_callback(count: int, *arrays: Any) -> Any:
     types = [jax.ShapeDtypeStruct(arrays[0].shape, arrays[0].dtype)] * count
-    return buffer_callback(lambda *_: None, types)(*arrays)
+    return buffer_callback(_view_buffers, types)(*arrays)
 
 
 def floor_of(case: Case, files: list[Any]) -> Call:
@@ -75,14 +80,13 @@ def floor_of(case: Case, files: list[Any]) -> Call:
 
 
 def peer_error(case: Case, peer: str) -> float | None:
-    """The peer's worst error in the cell's values, in our error measure and against our results."""
-    if case.family == "top_k":
+    """A textbook formula's worst error on the cell's inputs, against our values and in our ulp."""
+    if (family := case.family) not in theirs.TEXTBOOK:
         return None
-    family = "log_ei" if case.family == "log_ei_bounds" else case.family
     arrays = arrays_of(Case(family, case.dtype, inputs=case.inputs))
     calls = theirs.peer_calls(family, arrays)
     found = np.asarray(calls.get(peer, calls["SciPy"])()).astype(case.dtype)
     ours = applied(cl, family)(*arrays)
-    scale = np.maximum(abs(ours), family not in ("ei", "ei_lognormal", "log_pi"))
+    scale = np.maximum(abs(ours), family.startswith("log_"))
     errors = np.where(found == ours, 0, abs(found - ours) / np.spacing(scale.astype(case.dtype)))
     return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())

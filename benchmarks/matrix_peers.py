@@ -27,6 +27,7 @@ from certified_logei import three_branch
 
 Call = Callable[[], Any]
 LOWER, UPPER, KEPT, DRAWS = -0.5, 1.0, 100, 128
+TEXTBOOK = ("ei", "ei_lognormal", "log_ei_lognormal")
 BASELINE = np.random.default_rng(0).normal(-1.5, 1, (DRAWS, 20))
 
 
