@@ -9,7 +9,7 @@ import numpy as np
 
 from certified_logei import _arguments, _containers, _threads
 from certified_logei._arguments import FLOAT64, Array
-from certified_logei._front import Front
+from certified_logei._front import Front, stages
 from certified_logei._front.capi import ONLY_CHECK, ONLY_FILL
 from certified_logei._front.recipes import Recipe, Step, result_bits
 from certified_logei_kernels import catalog
@@ -107,7 +107,11 @@ def evaluate(
 
     if raises and out is not None and not is_valid(ONLY_CHECK):
         check(arrays)
-    if not is_valid(ONLY_FILL) and raises and out is None:
+    if stages.would_repeat(front, values, targets[0].size):
+        filled = stages.run_recipe(front, values, maximize, targets, workers)
+    else:
+        filled = is_valid(ONLY_FILL)
+    if not filled and raises and out is None:
         check(arrays)
     if out is None and not shape:
         outputs = tuple(y.item() if dtype == FLOAT64 else y[()] for y in outputs)
@@ -133,21 +137,3 @@ def _clear_of(outputs: Sequence[Array], x: Array, in_place: bool) -> Array:
         if np.may_share_memory(x, y, 1) and not (in_place and layout(x) == layout(y)):  # type: ignore[arg-type]
             return x.copy("K")
     return x
-
-
-class _Directions(dict[bool, Callable[..., Any]]):
-    def __init__(self, name: str) -> None:
-        self.front = front_of(name)
-
-    def __missing__(self, maximize: Any) -> Callable[..., Any]:
-        front, upwards = self.front, _arguments.check_direction(maximize)
-
-        def kernel(args: tuple[Any, ...], out: Any, nan_policy: str, workers: Any) -> Any:
-            return front.call(*args, upwards, out, nan_policy, workers)
-
-        self[maximize] = kernel
-        return kernel
-
-
-# KERNEL[name][maximize](args, out, nan_policy, workers)
-KERNEL = {name: _Directions(name) for name in catalog.KERNELS}

@@ -13,13 +13,14 @@ from certified_logei import _arguments, _containers
 from certified_logei._elementwise import evaluate, kernel_step
 from certified_logei._front import Front
 from certified_logei._front.recipes import Recipe, Step, result_bits
+from certified_logei._front.stages import run_program
 from certified_logei.analytic import NanPolicy
 from certified_logei_kernels.caching import source_digest
 from certified_logei_kernels.catalog import FORMAT_BY_BITS
 from certified_logei_kernels.float_mode import default_float_mode
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Program, Real, trace
-from certified_logei_kernels.primitives import maximum, minimum, nan_unless
+from certified_logei_kernels.primitives import ONE, maximum, minimum, nan_unless
 
 CERTIFICATE = Path(__file__).with_name("certificate.json")
 FAMILIES = (
@@ -106,9 +107,26 @@ def error_bound(function: str, dtype: DTypeLike = np.float64, output: str | None
     return max(bounds)
 
 
-def _relative_margin(ulps: float, dtype: np.dtype[Any]) -> float:
+@functools.cache
+def enclosure(bits: int, ulps: float, floored: bool) -> Program:
+    """The program of `enclose`: (value, floor) -> (lower, upper). Unless `floored`, floor is 1."""
+    info = np.finfo(f"float{bits}")
+    largest = float(info.max)
     # The factor covers |exact| > |value| and the margin's rounding; the extra ulp, the last.
-    return float(dtype.type((ulps * (1 + 2**-10) + 1) * float(np.finfo(dtype).eps)))
+    relative = float(info.dtype.type((ulps * (1 + 2**-10) + 1) * float(info.eps)))
+
+    def ends(fmt: Format, value: Real, floor: Real) -> tuple[Real, ...]:
+        finite = minimum(maximum(value, -largest), largest)
+        margin = maximum(abs(finite), floor) * relative
+        if bits == 32:  # Veltkamp's split rounds it to 24 bits
+            scaled = margin * (2.0**29 + 1)
+            margin = scaled + (margin - scaled)
+        return nan_unless(value <= value, finite - margin, finite + margin)
+
+    def ends_from_one(fmt: Format, value: Real) -> tuple[Real, ...]:
+        return ends(fmt, value, ONE)
+
+    return trace(ends if floored else ends_from_one, FORMAT_BY_BITS[bits])
 
 
 def enclose(values: Any, ulps: float, floor: Any = 1.0) -> tuple[Any, Any]:
@@ -116,36 +134,18 @@ def enclose(values: Any, ulps: float, floor: Any = 1.0) -> tuple[Any, Any]:
 
     An infinite result stands for anything from near the edge of the format outwards.
     """
-    info = np.finfo(values.dtype)
+    dtype = values.dtype
     with default_float_mode(), np.errstate(all="ignore"):
-        finite = np.array(values)
-        np.minimum(np.maximum(finite, -info.max, out=finite), info.max, out=finite)
-        margin = np.abs(finite, out=np.empty_like(finite))
-        np.maximum(margin, np.maximum(floor, info.tiny, dtype=finite.dtype), out=margin)
-        margin *= _relative_margin(ulps, values.dtype)
-        return finite - margin, np.add(finite, margin, out=finite)[()]
-
-
-@functools.cache
-def _ends(bits: int, ulps: float) -> Program:
-    """`enclose` with a floor of 1, bit for bit."""
-    dtype = np.dtype(f"float{bits}")
-    largest = float(np.finfo(dtype).max)
-
-    def ends(fmt: Format, value: Real) -> tuple[Real, ...]:
-        finite = minimum(maximum(value, -largest), largest)
-        margin = maximum(abs(finite), 1.0) * _relative_margin(ulps, dtype)
-        if bits == 32:  # Veltkamp's split rounds it to 24 bits
-            scaled = margin * (2.0**29 + 1)
-            margin = scaled + (margin - scaled)
-        return nan_unless(value <= value, finite - margin, finite + margin)
-
-    return trace(ends, FORMAT_BY_BITS[bits])
+        least = np.maximum(floor, np.finfo(dtype).tiny, dtype=dtype)
+        lower, upper = np.empty_like(values), np.empty_like(values)
+        program = enclosure(format_bits(dtype), ulps, True)
+        run_program(program, [np.asarray(values), np.asarray(least)], [lower, upper], 1)
+    return lower[()], upper[()]
 
 
 def _recipe(kinds: Sequence[int], maximize: bool) -> Recipe:
     bits = result_bits(kinds[:2])
-    ends = Step(_ends(bits, error_bound("log_ei", f"float{bits}")), ["value"], [3, 4])
+    ends = Step(enclosure(bits, error_bound("log_ei", f"float{bits}"), False), ["value"], [3, 4])
     return Recipe(bits, [kernel_step("log_ei", bits, maximize, range(3), ["value"]), ends])
 
 

@@ -76,8 +76,11 @@ def _front(suffix: str, inputs: int) -> Front:
         *values, maximize, out, nan_policy, workers = args
         return _constrained(suffix, maximize, out, nan_policy, workers, *values)
 
-    outputs = output_count(suffix, inputs)
-    return Front((inputs, outputs), functools.partial(constrained_recipe, suffix), checks, general)
+    counts = inputs, output_count(suffix, inputs)
+    terms = [range(3), *(range(first, first + 4) for first in range(3, inputs, 4))]
+    return Front(
+        counts, functools.partial(constrained_recipe, suffix), checks, general, parts=terms
+    )
 
 
 class _Fronts(dict[int, Front]):

@@ -9,7 +9,7 @@ from numba import types
 from numpy.typing import ArrayLike
 
 from certified_logei import _arguments, _containers
-from certified_logei._elementwise import KERNEL, check_step, front_of, kernel_step
+from certified_logei._elementwise import check_step, front_of, kernel_step
 from certified_logei._front import Front
 from certified_logei._front.recipes import Recipe, Step, result_bits
 from certified_logei._jit import call_kernel, compiled_only, compiles_as, deliver
@@ -47,7 +47,7 @@ def _from_best(
     if not isinstance(best, float) or not 0 < best < np.inf:
         _arguments.broadcast_shape({label: np.asarray(x) for label, x in named.items()})
     log_best = rounded_log(best, nan_policy, workers)
-    return KERNEL[name][maximize]((mean, std, log_best), out, nan_policy, workers)
+    return front_of(name).call(mean, std, log_best, maximize, out, nan_policy, workers)
 
 
 def _fronts(name: str) -> tuple[Front, Front]:
@@ -69,7 +69,7 @@ def _fronts(name: str) -> tuple[Front, Front]:
         mean, std, best, maximize, out, nan_policy, workers = args
         return _from_best(name, maximize, out, nan_policy, workers, mean, std, best)
 
-    return front_of(name), Front((3, outputs), recipe, checks, general)
+    return front_of(name), Front((3, outputs), recipe, checks, general, parts=[range(2, 3)])
 
 
 _LOG_EI_LOGNORMAL = _fronts("log_ei_lognormal")

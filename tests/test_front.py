@@ -287,13 +287,31 @@ def test_calls_from_several_threads():
     assert all(same_bits(each, score(i)) for i, each in enumerate(found))
 
 
+def enclosed_by_numpy(values, ulps, floor=1.0):
+    """The margin's formula, with every operation in the values' own format."""
+    info = np.finfo(values.dtype)
+    finite = values.clip(-info.max, info.max)
+    with np.errstate(all="ignore"):
+        margin = np.maximum(abs(finite), max(floor, info.tiny))
+        margin *= (ulps * (1 + 2**-10) + 1) * float(info.eps)
+        return finite - margin, finite + margin
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_bounds_have_the_bits_of_enclose(dtype):
+@pytest.mark.parametrize("floor", [1.0, 700.0])
+def test_enclose_has_the_bits_of_its_formula(dtype, floor):
+    values = np.append(hard_inputs(2, 5000, dtype)[0], dtype([INF, -INF, NAN]))
+    found, expected = bounds.enclose(values, 3.3, floor), enclosed_by_numpy(values, 3.3, floor)
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_bounds_have_the_bits_of_their_formula(dtype):
     mean, std, best = hard_inputs(2, 5000, dtype)
     args = mean.astype(dtype), std.astype(dtype), best
     args[1][:2] = 0, NAN
     ulps = cl.error_bound("log_ei", dtype)
-    expected = bounds.enclose(cl.log_ei(*args, nan_policy="propagate"), ulps)
+    expected = enclosed_by_numpy(cl.log_ei(*args, nan_policy="propagate"), ulps)
     for ours, theirs in zip(cl.log_ei_bounds(*args, nan_policy="propagate"), expected, strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
     for mean in dtype(1), np.array(1, ">f8").astype(np.dtype(dtype).newbyteorder()):
@@ -302,10 +320,10 @@ def test_bounds_have_the_bits_of_enclose(dtype):
 
 def test_float32_bounds_for_every_significand():
     ulps = cl.error_bound("log_ei", np.float32)
-    recipe = Recipe(32, [Step(bounds._ends(32, ulps), [0], [1, 2])])
+    recipe = Recipe(32, [Step(bounds.enclosure(32, ulps, False), [0], [1, 2])])
     values = np.arange(0x40000000, 0x40800000, dtype=np.uint32).view(np.float32)
     found = Front((1, 2), lambda *_: recipe, list, print).call(values, True, None, "raise", None)
-    assert all(map(same_bits, found, bounds.enclose(values, ulps)))
+    assert all(map(same_bits, found, enclosed_by_numpy(values, ulps)))
 
 
 def test_best_has_the_bits_of_its_rounded_log():

@@ -49,6 +49,9 @@ SEAMS = {
     ],
     "TAIL_CAP": [(bits, across_z(-tail.TAIL_CAP)) for bits in (64, 32)],
     "LOG_OVERFLOWS": [(64, across_z(-density.LOG_OVERFLOWS))],
+    "TINY": [
+        (64, across_std(standardise.TINY) + across_gap(standardise.TINY, standardise.TINY / 64))
+    ],
     "HUGE": [
         (64, across_std(standardise.HUGE) + across_gap(standardise.HUGE, standardise.HUGE / 64)),
         (32, across_gap(standardise.HUGE, 1.0)),

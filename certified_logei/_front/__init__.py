@@ -45,15 +45,19 @@ class Front:
         checks: Callable[[], Sequence[Step]],
         general: Callable[..., Any],
         numpy_scalars: bool = False,
+        parts: Sequence[range] = (),
     ) -> None:
         """`counts` are of inputs and outputs, and `recipe` takes the inputs' kinds and `maximize`.
 
         The steps of `checks` give NaN for invalid input. With `numpy_scalars`, a float64 result
-        without axes is a NumPy scalar.
+        without axes is a NumPy scalar. Each of `parts` is all that some step reads: a large call
+        that would repeat that step along an axis goes to `general`.
         """
         self.input_count, self.output_count = counts
         self.recipe, self._checks, self._general = recipe, checks, general
-        self._numpy_scalars = numpy_scalars
+        self._numpy_scalars, self.parts = numpy_scalars, parts
+        ends = [end for part in parts for end in (part.start, part.stop)]
+        self._part_table = np.array([len(parts), *ends], np.int64)
         self._plans: list[Any] = []
         self._table = np.zeros(len(capi.NAMES), np.int64)
         self.call: Callable[..., Any] = self._first_call
@@ -69,6 +73,7 @@ class Front:
             "outputs": self.output_count,
             "numpy_scalars": self._numpy_scalars,
             "split_from": _threads.SPLIT_FROM,
+            "parts": self._part_table.ctypes.data,
             "walk": address_of(walk),
         }
         self._table[:] = [words[name] for name in capi.NAMES]

@@ -53,7 +53,7 @@ _OBJECTS = {
     "dtype32": np.dtype(np.float32),
     "dtype64": np.dtype(np.float64),
 }
-_OWN = ("plans", "inputs", "outputs", "numpy_scalars", "split_from")
+_OWN = ("plans", "inputs", "outputs", "numpy_scalars", "split_from", "parts")
 _CALLBACKS = ("walk", "general", "prepare", "split")
 # What a front's table holds, in order.
 NAMES = (*_OWN, *_CALLBACKS, *_PYTHON, *_NUMPY, *_OBJECTS)

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 
 from certified_logei._front.capi import ArrayField, field, type_of
 from certified_logei._front.jobs import operand
-from certified_logei._front.layout import Job, Mode, Operand, Plan, Status
+from certified_logei._front.layout import STAGED_FROM, Job, Mode, Operand, Plan, Status
 from certified_logei._front.reading import Reader, Table, rank_of
 from certified_logei._front.words import Code, Word, compile_words
 from certified_logei_kernels.float_mode import UNUSUAL_BITS, read_register
@@ -63,6 +63,8 @@ class _Call:
         reader = Reader(table, job, shape, rank, self.decline_if)
         reader.broadcast(args, vetted)
         reader.inputs(args, self.key.at(1), vetted)
+        with code.when((job[Job.SIZE] >= STAGED_FROM) & (vetted == 0)):
+            reader.decline_repeated_part()
         given = out != table["None"]
         with code.when(given):
             reader.outputs(out, vetted)

@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 BLOCK = 2048  # elements that go through all the steps of a recipe together
+STAGED_FROM = 1 << 14  # elements; on fewer, repeating a step costs less than the way round
 LONGEST_STEP = 16  # operands
 SCATTERED = -(2**63)  # in place of a stride, where no single one reaches every element
 

@@ -122,6 +122,19 @@ class Reader:
                     place[Operand.ADDRESS], place[Operand.STRIDE] = 0, 0
                     kinds[i] = self._scalar(value, place.at(Operand.VALUE))
 
+    def decline_repeated_part(self) -> None:
+        """A part of the inputs that has arrays, none of which moves along some axis."""
+        code, parts = self.code, self.table["parts"]
+        for part in code.range(parts[0]):
+            for axis in code.range(self.job[Job.RANK]):
+                has_array, moves = code.variable(), code.variable()
+                for i in code.range(parts[part * 2 + 2], parts[part * 2 + 1]):
+                    place = operand(self.job, i)
+                    with code.when(place[Operand.ADDRESS]):
+                        has_array.set(1)
+                        moves.set(moves | place[axis + Operand.STRIDES])
+                self.decline_if(has_array & (moves == 0))
+
     def outputs(self, out: Word, vetted: Word) -> None:
         code, table = self.code, self.table
         with code.when(table["outputs"] > 1):

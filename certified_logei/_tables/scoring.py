@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from certified_logei import bounds
 from certified_logei._arguments import Array
-from certified_logei._elementwise import KERNEL
+from certified_logei._elementwise import front_of
 from certified_logei._tables.cells import as_numpy, from_numpy
 from certified_logei.selection.rows import Objective, Rows
 from certified_logei.selection.stream import Selection
@@ -41,10 +41,10 @@ class Scorer:
         return [self.prefix + self.function + suffix for suffix in suffixes]
 
     def extended(self, table: pa.Table, mean: Array, std: Array) -> pa.Table:
-        args = (mean, std, self.best), None, "raise", 1
-        columns = [KERNEL[self.function][self.maximize](*args)]
+        args = mean, std, self.best, self.maximize, None, "raise", 1
+        columns = [front_of(self.function).call(*args)]
         if self.gradient:
-            columns += KERNEL[self.function + "_grad"][self.maximize](*args)[1:]
+            columns += front_of(self.function + "_grad").call(*args)[1:]
         if self.enclosure:
             floors = {"log_ei": 1.0, "log_ei_lognormal": max(1.0, self.best)}
             floor = floors.get(self.function, np.finfo(np.float64).smallest_normal)

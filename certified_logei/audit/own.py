@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +12,9 @@ import certified_logei as cl
 from certified_logei import bounds
 from certified_logei._cuda import devices, trial
 from certified_logei._cuda.module import Layout
-from certified_logei._elementwise import KERNEL
+from certified_logei._elementwise import front_of
 from certified_logei.audit import probes
-from certified_logei.audit.claims import CLAIMS, groups
+from certified_logei.audit.claims import CLAIMS, MEAN, Array, groups
 from certified_logei.audit.examine import examine
 from certified_logei.audit.exhaustive import Sweep
 from certified_logei.audit.findings import Finding
@@ -21,12 +23,14 @@ from certified_logei.audit.report import CaseReport
 from certified_logei.audit.settings import Case, Settings
 from certified_logei.audit.target import SCALARS, Target
 from certified_logei.certify.interpreter import interpret
+from certified_logei.certify.probes import are_usual
 from certified_logei_kernels import catalog
 from certified_logei_kernels.float_mode import default_float_mode
 
 UNPROVED_ULP = 256.0
 _EFFORT_OF_ALL, _EFFORT_OF_TERMS = 0.1, 0.03
-_INTERPRETED = 48
+_INTERPRETED = 32  # probes within the usual ranges, and as many beyond
+_UNUSUAL_MEAN = 2.0**100
 ON_GPU = 1 << 16  # hard inputs for each kernel
 
 
@@ -73,34 +77,62 @@ def examine_own(task: tuple[Case, Record | None, bool]) -> CaseReport:
     return replace(report, findings=[replace(f, fails=f.kind != "order") for f in findings])
 
 
+def _inputs(case: Case, points: Array) -> Array:
+    """The kernel's inputs, as a row for each probe."""
+    table = np.empty((len(points), len(case.parameters)))
+    for rows in groups(points):
+        table[rows] = np.transpose(np.broadcast_arrays(*case.arguments(points[rows])))
+    return table
+
+
+def _beside_unusual(points: Array) -> Array:
+    """The probes, then for each a neighbour that sends their block through the whole program."""
+    neighbours = points.copy()
+    neighbours[:, MEAN] = _UNUSUAL_MEAN
+    return np.concatenate([points, neighbours])
+
+
 def _unproved_bits(case: Case) -> list[Finding]:
-    """Compare the array and scalar code with an interpreter of the program that was proved."""
+    """Compare the array and scalar code with an interpreter of the program that was proved.
+
+    Each holds two versions: the whole program, and a shorter one for usual inputs.
+    """
     name = case.settings.function
     if name not in catalog.KERNELS:
         return []
     rng = np.random.default_rng(case.settings.seed)
     for maximize in (True, False)[: 1 + case.claim.directed]:
         directed = Case(replace(case.settings, maximize=maximize), case.dtype)
-        points = probes.fixed(directed, rng, _EFFORT_OF_ALL)
-        points = rng.permutation(points[directed.admits(points)])[:_INTERPRETED]
         program = catalog.program(name, case.info.bits, maximize)
+        points = probes.fixed(directed, rng, _EFFORT_OF_ALL)
+        points = rng.permutation(points[directed.admits(points)])
+        inputs = _inputs(directed, points)
+        is_usual = are_usual([node.detail for node in program.inputs], inputs.T)
+        usual, others = (np.flatnonzero(kind)[:_INTERPRETED] for kind in (is_usual, ~is_usual))
+        both = np.concatenate([usual, others])
         expected = np.empty((len(points), len(case.outputs)))
-        for rows in groups(points):
-            arguments = directed.arguments(points[rows])
-            for index, row in enumerate(rows):
-                expected[row] = interpret(program, directed.one_of(arguments, index))
+        for row in both:
+            expected[row] = interpret(program, inputs[row])
         arrays = Target(f"certified_logei:{name}", "numpy", directed)
-        for target in (arrays, replace(arrays, style=SCALARS)):
-            results = target.evaluate(points)[0]
-            differ = np.flatnonzero((results.view("u8") != expected.view("u8")).any(axis=1))
-            if len(differ):
-                row = differ[0]
-                summary = (
-                    f"the compiled code returns {results[row].tolist()} where the proved program "
-                    f"gives {expected[row].tolist()}:\n{target.reproducer(points[row, None])}"
-                )
-                return [Finding(directed.label, "bits", "value", summary, np.inf)]
+        for target, rows, arranged in (
+            (arrays, usual, np.asarray),
+            (arrays, both, _beside_unusual),
+            (replace(arrays, style=SCALARS), both, np.asarray),
+        ):
+            results = target.evaluate(arranged(points[rows]))[0]
+            for row, result in zip(rows, results, strict=False):
+                if result.tobytes() != expected[row].tobytes():
+                    summary = (
+                        f"the compiled code returns {result.tolist()} where the proved program "
+                        f"gives {expected[row].tolist()}:\n"
+                        + target.reproducer(arranged(points[row, None]))
+                    )
+                    return [Finding(directed.label, "bits", "value", summary, np.inf)]
     return []
+
+
+def _on_cpu(name: str, maximize: bool, columns: Sequence[Array]) -> Any:
+    return front_of(name).call(*columns, maximize, None, "propagate", None)
 
 
 def _gpu_bits(names: set[str]) -> tuple[list[str], list[Finding]]:
@@ -114,9 +146,7 @@ def _gpu_bits(names: set[str]) -> tuple[list[str], list[Finding]]:
                 continue
             program = catalog.program(name, bits, maximize)
             input_bits = (bits, bits, 64, 64)[: len(program.inputs)]
-            on_cpu = functools.partial(
-                KERNEL[name][maximize], out=None, nan_policy="propagate", workers=None
-            )
+            on_cpu = functools.partial(_on_cpu, name, maximize)
             try:
                 with device.selected():
                     for packed in ((), (True,) * len(input_bits)):

@@ -1,9 +1,23 @@
 """Seeded hard inputs: what `certify` samples beside each proof, and what the tests run."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from certified_logei_kernels.simplify import USUAL
+
 Floats = NDArray[np.floating]
+
+
+def are_usual(names: Iterable[str], columns: Iterable[Floats]) -> NDArray[np.bool_]:
+    """The rows that run a kernel's shorter version, if their block holds no others."""
+    within = [
+        (limits.lower < x) & (x < limits.upper)
+        for name, x in zip(names, columns, strict=True)
+        if (limits := USUAL.get(name))
+    ]
+    return np.asarray(np.all(within, axis=0))
 
 
 def any_float(rng: np.random.Generator, count: int, dtype: DTypeLike) -> Floats:

@@ -90,11 +90,18 @@ def _elementwise(family: str, bits: int) -> Iterator[tuple[str, dict[str, Any], 
     spec = _ELEMENTWISE[family]
     for seed, direction in enumerate(spec.directions):
         arrays = dict(zip(spec.names, spec.inputs(seed, COUNT, f"float{bits}"), strict=True))
-        value = getattr(certified_logei, family)(**arrays, **direction)
-        slopes = getattr(certified_logei, family + "_grad")(**arrays, **direction)[1:]
-        for i, results in enumerate(zip(value, *slopes, strict=True)):
-            inputs = {key: float(array[i]) for key, array in arrays.items()} | direction
-            yield spec.branch(bits, **inputs), inputs, results
+        usual = np.flatnonzero(probes.are_usual(arrays, arrays.values()))
+        measured = set()
+        # Mixed rows go through the whole program, and the usual ones alone through the shorter.
+        for rows in np.arange(len(arrays[spec.names[0]])), usual:
+            given = {key: array[rows] for key, array in arrays.items()} | direction
+            value = getattr(certified_logei, family)(**given)
+            slopes = getattr(certified_logei, family + "_grad")(**given)[1:]
+            for i, results in zip(rows, zip(value, *slopes, strict=True), strict=True):
+                if (i, results) not in measured:
+                    measured.add((i, results))
+                    inputs = {key: float(array[i]) for key, array in arrays.items()} | direction
+                    yield spec.branch(bits, **inputs), inputs, results
 
 
 def _constrained(bits: int) -> Iterator[tuple[str, dict[str, Any], Any]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from certified_logei._arguments import Array
-from certified_logei._elementwise import KERNEL
+from certified_logei._elementwise import front_of
 from certified_logei.selection.pool import FIELDS, POSITION
 
 
@@ -28,8 +28,8 @@ class Objective:
 
     def scores(self, mean: Array, std: Array, best: Array) -> Array:
         """The kernel's values, NaN for an invalid row."""
-        kernel, args = KERNEL[self.function][self.maximize], (mean, std, best)
-        values: Array = kernel(args, None, "propagate", 1)
+        front = front_of(self.function)
+        values: Array = front.call(mean, std, best, self.maximize, None, "propagate", 1)
         return values
 
 

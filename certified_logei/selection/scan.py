@@ -28,13 +28,12 @@ from certified_logei.selection.pool import (
 from certified_logei.selection.pruning import CROWDED, RUN, append_marked, best_at, judge, limits
 from certified_logei_kernels import catalog
 from certified_logei_kernels.caching import cached_jit
-from certified_logei_kernels.compiled import entry_point, evaluate_arrays, register
+from certified_logei_kernels.compiled import entry_point, evaluate, evaluate_arrays, register
 from certified_logei_kernels.float_mode import UNUSUAL_BITS, default_float_mode, read_register
 
 FINISHED, ORDERED, UNUSUAL_MODE = -1, -2, -3
 # Stretches of runs are visited in golden-ratio order, so that sorted input prunes too.
 STRETCHES, LEAP = 128, 79
-_LARGEST = float(np.finfo(np.float64).max)
 _NO_ROW = (np.nan, np.nan, np.nan)
 _u = np.uint64
 
@@ -52,7 +51,7 @@ def compiled(function: str, maximize: bool, *dtypes: np.dtype[Any]) -> Callable[
     result = np.result_type(*dtypes[:2])
     wide = register(catalog.program(function, 64, maximize))  # its enclosures are the tightest
     own = register(catalog.program(function, 8 * result.itemsize, maximize))
-    relative = float(bounds.enclose(np.float64(0), bounds.error_bound(function, FLOAT64))[1])
+    ends = register(bounds.enclosure(64, bounds.error_bound(function, FLOAT64), True))
     sign, lognormal = 1.0 if maximize else -1.0, function != "log_ei"
 
     def scan(
@@ -122,12 +121,9 @@ def compiled(function: str, maximize: bool, *dtypes: np.dtype[Any]) -> Callable[
             means, stds, bests = pool[MEAN][old:count], pool[STD][old:count], pool[BEST][old:count]
             lower, upper = pool[LOWER][old:count], pool[UPPER][old:count]
             any_invalid = evaluate_arrays(wide, (means, stds, bests, upper))
-            for i in range(len(upper)):  # as bounds.enclose
-                score = -_LARGEST if upper[i] < -_LARGEST else upper[i]
-                score = _LARGEST if score > _LARGEST else score
+            for i in range(len(upper)):
                 floor = bests[i] if lognormal and bests[i] > 1.0 else 1.0
-                margin = relative * (abs(score) if abs(score) > floor else floor)
-                lower[i], upper[i] = score - margin, score + margin
+                lower[i], upper[i] = evaluate(ends, (upper[i], floor))
             if any_invalid:  # `trim` drops them for their upper end, which is NaN
                 for i in range(len(upper)):
                     if upper[i] != upper[i]:
@@ -158,7 +154,7 @@ def compiled(function: str, maximize: bool, *dtypes: np.dtype[Any]) -> Callable[
 
     inputs = [*map(given, dtypes), types.float64][:3]
     state = types.int64, types.float64, types.int64, types.float64[:, ::1]
-    dispatcher = cached_jit(scan, (_steps_digest(), wide, own, relative, tuple(map(str, dtypes))))
+    dispatcher = cached_jit(scan, (_steps_digest(), wide, own, ends, tuple(map(str, dtypes))))
     dispatcher.compile((*inputs, given(bool), *state, types.int64[::1], from_dtype(result)[::1]))
     return entry_point(dispatcher)
 
