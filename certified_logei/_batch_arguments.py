@@ -54,7 +54,10 @@ def aligned_floats(name: str, value: Any) -> Array:
 
 def plain_floats(name: str, value: Any) -> Array:
     """`as_floats` for a result that cannot carry a mask, so a masked element is refused."""
-    if type(value) is not np.ndarray and type(value) is not float:
+    if type(value) is np.ndarray:
+        if (value.dtype is FLOAT64 or value.dtype is FLOAT32) and value.flags.aligned:
+            return value
+    elif type(value) is not float:
         value = _containers.stacked(value)
         kind = _containers.kind_of([value])
         if kind == "gpu":
@@ -75,12 +78,6 @@ def _require(holds: bool, name: str, shape: Shape, rule: str, beside: str = "") 
 
 def check_samples(shape: Shape) -> None:
     _require(len(shape) >= 2 and shape[0] > 0 and shape[-1] > 0, "samples", shape, SAMPLES_RULE)
-
-
-@functools.lru_cache(maxsize=256)
-def check_shapes(samples: Shape, best: Shape) -> None:
-    check_samples(samples)
-    check_best("best", best, samples)
 
 
 @functools.lru_cache(maxsize=256)

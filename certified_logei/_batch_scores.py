@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from certified_logei import _arguments
 from certified_logei import _batch_arguments as rules
 from certified_logei._arguments import FLOAT32, FLOAT64, Array
-from certified_logei._batch_arguments import plain_floats
+from certified_logei._batch_arguments import Shape, plain_floats
 from certified_logei_kernels import batch as kernels
 from certified_logei_kernels.compiled import entry_point
 
@@ -19,12 +19,37 @@ Constraints = Iterable[ArrayLike] | None
 Smoothing = tuple[bool, float, float, ArrayLike]  # fat, tau_relu, tau_max, eta
 # What a kernel gets in place of an array that is not wanted, by item size and then by rank.
 _NONE = {t.itemsize: [np.empty((0,) * rank, t) for rank in range(4)] for t in (FLOAT32, FLOAT64)}
+_NO_LIMITS: dict[str, Array] = {}
 
 
-@functools.cache
-def _kernels(itemsize: int, fat: bool) -> tuple[Any, Any]:
-    bits = 8 * itemsize
-    return entry_point(kernels.draw_levels(bits, fat)), entry_point(kernels.average_draws(bits))
+def _settings(
+    shape: Shape,
+    best_shape: Shape,
+    itemsize: int,
+    count: int,
+    maximize: bool,
+    nan_policy: str,
+    smoothing: Smoothing,
+) -> tuple[Any, ...]:
+    """All that `scores` can check and decide without the numbers. `count` is of constraints."""
+    raises, sign = _options(maximize, nan_policy)
+    rules.check_samples(shape)
+    rules.check_best("best", best_shape, shape)
+    fat, tau_relu, tau_max, eta = smoothing
+    etas = np.array(rules.etas(eta, count), FLOAT64)
+    tau_relu, tau_max = map(rules.temperature, ("tau_relu", "tau_max"), (tau_relu, tau_max))
+    draw_levels = entry_point(kernels.draw_levels(8 * itemsize, rules.check_fat(fat)))
+    average = entry_point(kernels.average_draws(8 * itemsize))
+    table_shape = math.prod(shape[:-1]), shape[-1]
+    return raises, sign, etas, tau_relu, tau_max, draw_levels, average, table_shape
+
+
+_remembered_settings: Callable[..., tuple[Any, ...]] = functools.lru_cache(maxsize=256)(_settings)
+
+
+def _options(maximize: bool, nan_policy: str) -> tuple[bool, float]:
+    raises = nan_policy == "raise" or _arguments.raises_on_nan(nan_policy)
+    return raises, 1.0 if maximize is True or _arguments.check_direction(maximize) else -1.0
 
 
 @functools.cache
@@ -40,38 +65,42 @@ def scores(
     smoothing: Smoothing,
     nan_policy: str,
     depth: int,
+    out: Sequence[Array] = (),
 ) -> tuple[Array, Array, Array, Array]:
     """(value, d_samples, d_best in float64, d_constraints).
 
-    `depth` 0 fills the value alone, 1 all but d_constraints, and 2 everything.
+    `depth` 0 fills the value alone, 1 all but d_constraints, and 2 everything. `out` may hold
+    contiguous arrays for the value and, at depth 1, d_samples.
     """
-    raises = _arguments.raises_on_nan(nan_policy)
-    sign = 1.0 if maximize is True or _arguments.check_direction(maximize) else -1.0
     y, incumbent = plain_floats("samples", samples), plain_floats("best", best)
-    shape, dtype = y.shape, y.dtype
-    rules.check_shapes(shape, incumbent.shape)
-    limits = rules.listed("constraints", constraints, shape, plain_floats)
+    shape, dtype, itemsize, limits = y.shape, y.dtype, y.itemsize, _NO_LIMITS
+    if constraints is not None:
+        rules.check_samples(shape)
+        limits = rules.listed("constraints", constraints, shape, plain_floats)
     fat, tau_relu, tau_max, eta = smoothing
-    etas = rules.etas(eta, len(limits))
-    temperatures = rules.temperature("tau_relu", tau_relu), rules.temperature("tau_max", tau_max)
-    draw_levels, average = _kernels(y.itemsize, rules.check_fat(fat))
+    are_plain = (
+        type(tau_relu) is type(tau_max) is type(eta) is float
+        and type(maximize) is type(fat) is bool
+        and type(nan_policy) is str
+    )
+    raises, sign, etas, tau_relu, tau_max, draw_levels, average, table_shape = (
+        _remembered_settings if are_plain else _settings
+    )(shape, incumbent.shape, itemsize, len(limits), maximize, nan_policy, smoothing)
 
-    value, levels = np.empty(shape[1:-1], dtype), np.empty(shape[:-1])
+    value, levels = out[0] if out else np.empty(shape[1:-1], dtype), np.empty(shape[:-1])
     levels[...] = incumbent
-    rows, q, valid = levels.size, shape[-1], False
-    _, _, d_samples, d_constraints = _, _, d_table, d_tables = _NONE[y.itemsize]
+    valid = False
+    _, _, d_samples, d_constraints = _, _, d_table, d_tables = _NONE[itemsize]
     if depth:
-        d_samples = np.empty(shape, dtype)
-        d_table = d_samples.reshape(rows, q)
+        d_samples = out[1] if out else np.empty(shape, dtype)
+        d_table = d_samples.reshape(table_shape)
     if depth == 2:
         d_constraints = np.empty((len(limits), *shape), dtype)
-        d_tables = d_constraints.reshape(len(limits), rows, q)
-    if rows:
-        _, eta_row, _, stack = _NONE[8]
-        if limits:
-            eta_row, stack = np.array(etas, FLOAT64), rules.stacked(limits, shape)
-        table, flat = y.ravel().reshape(rows, q), levels.ravel()
-        draw_levels(table, stack, eta_row, *temperatures, sign, flat, d_table, d_tables)
+        d_tables = d_constraints.reshape(len(limits), *table_shape)
+    if table_shape[0]:
+        stack = rules.stacked(limits, shape) if limits else _NONE[8][3]
+        table, flat = y.ravel().reshape(table_shape), levels.ravel()
+        draw_levels(table, stack, etas, tau_relu, tau_max, sign, flat, d_table, d_tables)
         valid = average(flat, sign, value.ravel(), d_table, d_tables)
     if raises and not valid:
         _arguments.check_values({"samples": y, "best": incumbent, **limits})
@@ -95,20 +124,23 @@ def noisy_arguments(
     y, observed = plain_floats("samples", samples), plain_floats("baseline", baseline)
     given = observed.shape
     shape = rules.checked_baseline(y.shape, given)
-    limits = rules.listed("constraints", constraints, y.shape, plain_floats)
-    known = rules.listed("baseline_constraints", baseline_constraints, given, plain_floats)
-    rules.check_same_constraints(len(limits), len(known))
-    best = np.empty(given[:-1])
+    limits = known = _NO_LIMITS
+    if constraints is not None or baseline_constraints is not None:
+        limits = rules.listed("constraints", constraints, y.shape, plain_floats)
+        known = rules.listed("baseline_constraints", baseline_constraints, given, plain_floats)
+        rules.check_same_constraints(len(limits), len(known))
+    best = np.empty(shape[:-1])
     if fallback is None:
         best.fill(math.nan)
     else:
         fallback = plain_floats("fallback", fallback)
         rules.check_best("fallback", fallback.shape, given, "baseline")
-        best[...] = fallback
-    raises = _arguments.raises_on_nan(nan_policy)
-    sign = 1.0 if maximize is True or _arguments.check_direction(maximize) else -1.0
+        best.reshape(given[:-1])[...] = fallback
+    raises, sign = _options(maximize, nan_policy)
 
-    table = np.ascontiguousarray(observed, FLOAT64).reshape(best.size, given[-1])
+    table = np.ascontiguousarray(observed, FLOAT64)
+    if table.ndim > 2:
+        table = table.reshape(best.size, given[-1])
     stack = rules.stacked(known, given) if known else _NONE[8][3]
     shares = np.empty(table.shape) if with_shares else _NONE[8][2]
     valid = _incumbents()(table, stack, sign, best.ravel(), shares)
@@ -122,4 +154,4 @@ def noisy_arguments(
             "plausible objective, as the incumbent of such draws."
         )
     shares = shares.reshape(shape) if with_shares else shares
-    return y, best.reshape(shape[:-1]), limits.values(), shares
+    return y, best, limits.values() if limits else None, shares

@@ -190,6 +190,8 @@ def _results(
             )
         results = scores(samples, best, constraints, maximize, smoothing, nan_policy, depth)
         if depth < 2:
+            if out is None and results[0].ndim:
+                return results[:2] if depth else results[0]
             return _deliver(results[: depth + 1], out)
         value, d_samples, d_best, d_constraints = results
         with np.errstate(all="ignore"):

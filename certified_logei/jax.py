@@ -12,7 +12,7 @@ Examples
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import jax
@@ -21,16 +21,11 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from certified_logei._arguments import FLOAT64, Array
+from certified_logei._autodiff import direct, jax_buffers
 from certified_logei._autodiff.functions import Functions
 from certified_logei._autodiff.operation import SECOND_DERIVATIVE, Operation, Shape, padded
 from certified_logei._autodiff.partials import evaluate
 from certified_logei._batch_arguments import plain_floats
-
-buffer_callback: Any
-try:  # it spares pure_callback's transfers, but JAX calls it experimental
-    from jax.experimental.buffer_callback import buffer_callback
-except ImportError:
-    buffer_callback = None
 
 
 @dataclass(frozen=True)
@@ -52,29 +47,12 @@ class _Call:
         return self.operation.result_shapes(self.shapes, self.wanted, np.broadcast_shapes)
 
     def results(self, operands: Sequence[Any]) -> list[Array]:
-        """The numbers. Each vmap has put an axis in front of every operand."""
         arrays = [
             x if x.dtype == dtype else np.ascontiguousarray(x).view(FLOAT64)[..., 0]
             for x, dtype in zip(map(np.asarray, operands), self.dtypes, strict=True)
         ]
-        if mapped := arrays[0].ndim - len(self.shapes[0]):
-            rank = max(map(len, self.shapes))
-            arrays = [
-                x.reshape(() if x.size == 1 and not shape else padded(x.shape, mapped, rank))
-                for x, shape in zip(arrays, self.shapes, strict=True)
-            ]
-        return evaluate(self.operation, self.bits, arrays, self.wanted)
-
-
-@dataclass(frozen=True)
-class _InPlace:
-    """The callback that reads and writes XLA's own buffers."""
-
-    call: _Call
-
-    def __call__(self, context: Any, outputs: Sequence[Any], *operands: Any) -> None:
-        for target, x in zip(map(np.asarray, outputs), self.call.results(operands), strict=True):
-            target[...] = x.reshape(target.shape)
+        aligned = direct.aligned(arrays, [len(shape) for shape in self.shapes])
+        return evaluate(self.operation, self.bits, aligned, self.wanted)
 
 
 @dataclass(frozen=True)
@@ -91,11 +69,6 @@ class _Portable:
         return [_to_words(x.reshape(front + shape)) for x, shape in pairs]
 
 
-def _on_one_cpu() -> bool:
-    """Whether compiled code can only run where `buffer_callback` gives whole host arrays."""
-    return buffer_callback is not None and [x.platform for x in jax.devices()] == ["cpu"]
-
-
 def _to_words(x: Any) -> Any:
     if x.dtype != FLOAT64:
         return x
@@ -110,15 +83,25 @@ def _compute(call: _Call, *operands: Any) -> list[jax.Array]:
     if not any(isinstance(x, jax.core.Tracer) for x in operands):
         # Nothing to compile, and an error keeps its type.
         return [jax.device_put(x, _home(operands)) for x in call.results(operands)]
+    if jax_buffers.is_available():
+        form = call.operation, call.bits, call.shapes, call.dtypes, call.wanted
+        return _varying(jax_buffers.compute(*form, operands), operands)
     name, describe = f"float{call.bits}", cast(Any, jax.ShapeDtypeStruct)
-    if _on_one_cpu():
-        types = [describe(shape, name) for shape in call.result_shapes]
-        return list(buffer_callback(_InPlace(call), types, vmap_method="expand_dims")(*operands))
     last, dtype = ((2,), jnp.uint32) if call.bits == 64 else ((), jnp.float32)
     types = [describe(shape + last, dtype) for shape in call.result_shapes]
     words = map(_to_words, operands)
     results = jax.pure_callback(_Portable(call), types, *words, vmap_method="expand_dims")
-    return [jax.lax.bitcast_convert_type(x, name) for x in results]
+    return _varying([jax.lax.bitcast_convert_type(x, name) for x in results], operands)
+
+
+def _varying(arrays: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
+    """The arrays, typed as differing along each axis of a `shard_map` where an operand does."""
+
+    def axes_of(x: Any) -> Any:
+        return jax.typeof(x).manual_axis_type.varying
+
+    axes = {axis for x in operands if isinstance(x, jax.core.Tracer) for axis in axes_of(x)}
+    return [jax.lax.pcast(x, tuple(axes - axes_of(x)), to="varying") if axes else x for x in arrays]
 
 
 @_compute.defjvp
@@ -152,22 +135,37 @@ def _apply(call: _Call, operands: Sequence[Any]) -> jax.Array:
     return _compute(call, *operands)[0]
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Slope:
+    """A partial derivative, and its operand's sharding, which is part of the gradient's type."""
+
+    partial: jax.Array
+    sharding: Any = field(metadata={"static": True})
+
+
 def _forward(call: _Call, operands: Sequence[Any]) -> Any:
     wanted = tuple(x.perturbed for x in operands)
     value, *partials = _compute(replace(call, wanted=wanted), *(x.value for x in operands))
     remaining = iter(partials)
-    return value, [next(remaining) if want else None for want in wanted]
-
-
-def _backward(call: _Call, partials: Sequence[Any], upstream: Any) -> Any:
-    if isinstance(upstream, SymbolicZero):
-        return ([None] * len(partials),)
-    upstream = jnp.expand_dims(upstream, call.operation.reduced_axes)
-    gradients = [
-        None if partial is None else _summed(_times(upstream, partial), shape).astype(dtype)
-        for partial, shape, dtype in zip(partials, call.shapes, call.dtypes, strict=True)
+    return value, [
+        _Slope(next(remaining), jax.typeof(x.value).sharding) if x.perturbed else None
+        for x in operands
     ]
-    return (gradients,)
+
+
+def _backward(call: _Call, slopes: Sequence[_Slope | None], upstream: Any) -> Any:
+    if isinstance(upstream, SymbolicZero):
+        return ([None] * len(slopes),)
+    upstream = jnp.expand_dims(upstream, call.operation.reduced_axes)
+
+    def gradient(slope: _Slope, shape: Shape, dtype: Any) -> Any:
+        total = _summed(_times(upstream, slope.partial), shape).astype(dtype)
+        is_explicit = slope.sharding.mesh.explicit_axes
+        return jax.sharding.reshard(total, slope.sharding) if is_explicit else total  # type: ignore[no-untyped-call]
+
+    each = zip(slopes, call.shapes, call.dtypes, strict=True)
+    return ([slope and gradient(slope, shape, dtype) for slope, shape, dtype in each],)
 
 
 def _summed(gradient: jax.Array, shape: Shape) -> jax.Array:
@@ -197,7 +195,8 @@ class _JaxFunctions(Functions[jax.Array]):
         shapes, dtypes = tuple(x.shape for x in arrays), tuple(x.dtype for x in arrays)
         operation.check_shapes(shapes)
         call = _Call(operation, bits, shapes, dtypes, (False,) * len(arrays))
-        return _apply(call, [x if isinstance(x, jax.Array) else _to_words(x) for x in arrays])
+        arrays = [x if isinstance(x, jax.Array) else _to_words(x) for x in arrays]
+        return _apply(call, _varying(arrays, arrays))
 
 
 _functions = _JaxFunctions()

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -99,32 +99,44 @@ def _reduce(
             dtype = _arguments.result_dtype(*args[:2])
         layouts = mean.shape, mean.itemsize, std.shape, std.itemsize, best.shape, best.itemsize
         plan = _plan(gradient, operator.index(axis), maximize, dtype, *layouts)
-        shape, value_shape, box, boxes, reduction = plan
+        shape, value_shape = plan[:2]
         if out is not None:
             out = _checked_out(out, gradient, plan, dtype)
-
-        if None in boxes:
-            pairs = zip(arrays, boxes, strict=True)
-            mean, std, best = (x if own else np.broadcast_to(x, shape) for x, own in pairs)
-        count, columns = box[1], box[0] * box[2]
-        values = np.empty(columns, dtype)
-        slopes = (np.empty(box, dtype), np.empty(box, dtype)) if gradient else _NO_SLOPES[dtype]
-        inputs = mean.reshape(boxes[0] or box), std.reshape(boxes[1] or box)
-        operands = *inputs, best.reshape(boxes[2] or box), box, values, *slopes
-        if count * columns < _threads.SPLIT_FROM:
-            has_nan = reduction(*operands, 0, columns)
-        else:
-            has_nan = _in_threads(reduction, operands, count, columns, workers)
-        if raises and (has_nan or not columns):
+        value = np.empty(value_shape, dtype)
+        results = (value, np.empty(shape, dtype), np.empty(shape, dtype)) if gradient else (value,)
+        if not _run(plan, arrays, results, workers) and raises:
             _arguments.check_values(dict(zip(_NAMES, arrays, strict=True)))
-        results: Any = values.reshape(value_shape)
-        if gradient:
-            results = results, slopes[0].reshape(shape), slopes[1].reshape(shape)
         if out is None and value_shape:
-            return results
-        return handed_over(results if gradient else [results], dtype, out)
+            return results if gradient else value
+        return handed_over(results, dtype, out)
     finally:
         exchange_mode(mode)
+
+
+def fill(axis: int, maximize: bool, arrays: Sequence[Any], results: Sequence[Array]) -> bool:
+    """`_run`, for a caller that has checked the arrays and set the default floating-point mode."""
+    arrays = mean, std, best = list(map(np.asarray, arrays))
+    layouts = mean.shape, mean.itemsize, std.shape, std.itemsize, best.shape, best.itemsize
+    plan = _plan(len(results) > 1, axis, maximize, results[0].dtype, *layouts)
+    return _run(plan, arrays, results, None)
+
+
+def _run(plan: _Plan, arrays: Sequence[Array], results: Sequence[Array], workers: Any) -> bool:
+    """Fill the contiguous value and any derivatives. True if the input is sure to be valid."""
+    shape, _, box, boxes, reduction = plan
+    if None in boxes:
+        pairs = zip(arrays, boxes, strict=True)
+        arrays = [x if own else np.broadcast_to(x, shape) for x, own in pairs]
+    (mean, std, best), count, columns = arrays, box[1], box[0] * box[2]
+    inputs = mean.reshape(boxes[0] or box), std.reshape(boxes[1] or box)
+    if len(results) > 1:
+        slopes: tuple[Array, ...] = results[1].reshape(box), results[2].reshape(box)
+    else:
+        slopes = _NO_SLOPES[results[0].dtype]
+    operands = *inputs, best.reshape(boxes[2] or box), box, results[0].ravel(), *slopes
+    if count * columns < _threads.SPLIT_FROM:
+        return not reduction(*operands, 0, columns) and columns > 0
+    return not _in_threads(reduction, operands, count, columns, workers)
 
 
 def _in_threads(reduction: Any, operands: Any, count: int, columns: int, workers: Any) -> bool:

@@ -1,5 +1,9 @@
 """The JAX adapter: the NumPy functions' bits, right gradients, and every transform."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from framework_cases import CASES, differences, stacked, weights
@@ -17,12 +21,12 @@ def x64():
         yield
 
 
-@pytest.fixture(params=["buffer_callback", "pure_callback"])
+@pytest.fixture(params=["ffi_call", "pure_callback"])
 def either_callback(request, monkeypatch):
     if request.param == "pure_callback":
-        monkeypatch.setattr(clj, "buffer_callback", None)
-    elif not clj._on_one_cpu():
-        pytest.skip("needs one CPU device, and JAX's buffer_callback")
+        monkeypatch.setattr(clj.jax_buffers, "_is_registered", lambda: False)
+    elif [x.platform for x in jax.devices()] != ["cpu"]:
+        pytest.skip("needs one CPU device")
     jax.clear_caches()
     assert request.param in str(jax.make_jaxpr(clj.log_h)(0.5))
 
@@ -114,3 +118,90 @@ def test_empty_integer_and_transposed_operands(either_callback, x64):
         jax.jit(lambda x: clj.log_ei(x.T, 1.0, 0.1))(mean), cl.log_ei(mean.T, 1.0, 0.1)
     )
     assert jax.jit(jax.grad(lambda x: clj.log_h(x).sum()))(jnp.ones((0, 2))).shape == (0, 2)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("call", "arrays"), CASES.values(), ids=CASES)
+def test_each_gradient_alone_under_jit(call, arrays, dtype, x64):
+    """Those that a kernel gives are written in place, and the others are copied."""
+    arrays = [jnp.asarray(x, dtype) for x in arrays]
+
+    def both(number, *args):
+        def of_one(x):
+            return call(clj, *args[:number], x, *args[number + 1 :])
+
+        value, pull_back = jax.vjp(of_one, args[number])
+        return value, *pull_back(jnp.ones_like(value))
+
+    assert same_bits(jax.jit(lambda *x: call(clj, *x))(*arrays), call(clj, *arrays))
+    for number in range(min(len(arrays), 5)):
+        value, gradient = jax.jit(both, static_argnums=0)(number, *arrays)
+        wanted_value, wanted = both(number, *arrays)
+        assert same_bits(value, wanted_value)
+        np.testing.assert_allclose(gradient, wanted, rtol=8 * np.finfo(dtype).eps)
+
+
+IN_PLACE = {
+    "log_ei": lambda m, x, **options: m.log_ei(x, 0.5, 0.1, **options),
+    "lognormal": lambda m, x, **options: m.ei_lognormal(x, 0.5, best=2.0, maximize=True, **options),
+    "constrained": lambda m, x, **options: m.log_constrained_ei(
+        x, 0.5, 0.1, [(x, 2.0, 0.0, 1.0)], **options
+    ),
+    "log_nei": lambda m, x, **options: m.log_nei(x, 0.5, 0.1, **options),
+    "q_log_ei": lambda m, x, **options: m.q_log_ei(x, 0.1, **options),
+    "q_log_nei": lambda m, x, **options: m.q_log_nei(x, np.eye(4), **options),
+}
+
+
+@pytest.mark.parametrize("call", IN_PLACE.values(), ids=IN_PLACE)
+def test_usual_calls_are_written_in_place(call, monkeypatch):
+    if not clj.jax_buffers.is_available():
+        pytest.skip("needs one CPU device")
+    x = np.random.default_rng(0).normal(size=(4, 3, 2)).astype(np.float32)
+    slope = jax.grad(lambda x: call(clj, x).sum())
+    wanted = slope(x)
+    bad = x.copy()
+    bad[1, 2, 0] = np.nan
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"\[1, 2, 0\] is nan"):
+        jax.jit(slope)(bad)
+    monkeypatch.setattr(clj.direct, "evaluate", None)
+    assert same_bits(jax.jit(slope)(x), wanted)
+    found = jax.jit(lambda x: call(clj, x, nan_policy="propagate"))(bad)
+    np.testing.assert_array_equal(found, call(cl, bad, nan_policy="propagate"))
+
+
+def test_python_std_beyond_float32(either_callback):
+    mean = np.float32([0.0, 1.0])
+    found = jax.jit(lambda x: clj.log_ei(x, 1e-60, 0.0))(mean)
+    assert same_bits(found, cl.log_ei(mean, 1e-60, 0.0).astype(np.float32))
+
+
+def test_gradients_under_an_explicit_mesh(either_callback):
+    check_mesh(1)
+
+
+def test_gradients_on_two_devices():
+    code = (
+        "import jax, test_jax; jax.config.update('jax_num_cpu_devices', 2); test_jax.check_mesh(2)"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)
+
+
+def check_mesh(count):
+    explicit, rows = jax.sharding.AxisType.Explicit, jax.P("rows")
+    mesh = jax.make_mesh((count,), ("rows",), (explicit,), devices=jax.devices("cpu")[:count])
+    mean, std = np.linspace(-2, 2, 8, dtype=np.float32).reshape(4, 2), np.float32([0.5, 2.0])
+    _, d_mean, d_std = cl.log_ei_grad(mean, std, 0.1)
+    slopes = jax.grad(lambda *x: clj.log_ei(*x, 0.1).sum(), (0, 1))
+    with jax.set_mesh(mesh):
+        sharded = jax.device_put(mean, rows)
+        by_shard = jax.shard_map(slopes, in_specs=(rows, jax.P()), out_specs=(rows, jax.P()))
+        for function in slopes, jax.jit(slopes), jax.jit(by_shard):
+            found = function(sharded, jnp.asarray(std))
+            assert jax.typeof(found[0]) == jax.typeof(sharded)
+            assert same_bits(found[0], d_mean)
+            np.testing.assert_allclose(found[1], d_std.sum(0), rtol=1e-6)
+        found = jax.jit(jax.grad(lambda x: clj.q_log_ei(x, 0.1, tau_relu=0.5)))(sharded)
+        np.testing.assert_allclose(found, cl.q_log_ei_grad(mean, 0.1, tau_relu=0.5)[1], rtol=1e-6)
+        if clj.jax_buffers.is_available():
+            assert same_bits(jax.jit(jax.vmap(slopes, (0, None)))(sharded, std)[0], d_mean)

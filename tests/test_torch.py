@@ -1,6 +1,8 @@
 """The PyTorch adapter: the NumPy functions' bits, right gradients, and every transform."""
 
+import gc
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from support import require, same_bits
 
 import certified_logei as cl
 from certified_logei import reference
+from certified_logei._elementwise import front_of
 
 torch = require("torch")
 clt = require("certified_logei.torch")
@@ -83,8 +86,10 @@ def test_types_follow_mean_and_std_and_nothing_is_rounded():
 
 
 def test_cpu_tensors_are_read_in_place(monkeypatch):
-    seen, mean, log_ei = [], torch.zeros(8)[::2], cl.log_ei
-    monkeypatch.setattr(cl, "log_ei", lambda *x, **k: seen.append(x[0]) or log_ei(*x, **k))
+    mean = torch.zeros(8)[::2]
+    clt.log_ei(mean, 1.0, 0.0)  # the first call replaces `call`
+    seen, call = [], front_of("log_ei").call
+    monkeypatch.setattr(front_of("log_ei"), "call", lambda *x: seen.append(x[0]) or call(*x))
     clt.log_ei(mean, 1.0, 0.0)
     assert seen[0].ctypes.data == mean.data_ptr()
 
@@ -202,3 +207,16 @@ def test_on_another_device(call, arrays):
 
     wanted = value_and_gradients(lambda *x: call(clt, *x), arrays)
     torch.testing.assert_close(value_and_gradients(on_device, arrays), wanted, rtol=1e-13, atol=0)
+
+
+def test_the_short_way_keeps_types_errors_and_no_cycle():
+    mean = torch.tensor([0.0, 1.0], requires_grad=True)
+    wanted = cl.log_ei(mean.detach().numpy(), 1e-60, 0.0).astype(np.float32)
+    assert same_bits(clt.log_ei(mean, 1e-60, 0.0).detach(), wanted)
+    with pytest.raises(ValueError, match="nan_policy is"):
+        clt.log_ei(mean, 1.0, 0.0, nan_policy=["raise"])
+    gc.disable()
+    try:
+        assert weakref.ref(clt.log_ei(mean, 1.0, 0.0))() is None
+    finally:
+        gc.enable()

@@ -11,6 +11,7 @@ from certified_logei._batch_arguments import ETA, TAU_MAX, TAU_RELU
 from certified_logei.analytic import NanPolicy
 
 Tensor = TypeVar("Tensor")
+_OBJECTIVE, _INTERVAL = ("mean", "std", "best"), ("mean", "std", "lower", "upper")
 
 
 def _shape(x: Any) -> tuple[int, ...]:
@@ -34,12 +35,13 @@ class Functions(ABC, Generic[Tensor]):
     @abstractmethod
     def apply(self, operation: Operation, operands: Sequence[Any]) -> Tensor: ...
 
-    def _apply(self, operation: Operation, **arguments: Any) -> Tensor:
-        return self.apply(operation, [self.operand(name, x) for name, x in arguments.items()])
+    def _apply(self, operation: Operation, names: Sequence[str], *values: Any) -> Tensor:
+        pairs = zip(names, values, strict=True)
+        return self.apply(operation, [self.operand(name, x) for name, x in pairs])
 
     def log_h(self, z: Any, *, nan_policy: NanPolicy = "raise") -> Tensor:
         """`certified_logei.log_h`, differentiable in `z`."""
-        return self._apply(Operation("log_h", True, nan_policy), z=z)
+        return self._apply(Operation("log_h", True, nan_policy), ("z",), z)
 
     def log_ei(
         self,
@@ -51,8 +53,8 @@ class Functions(ABC, Generic[Tensor]):
         nan_policy: NanPolicy = "raise",
     ) -> Tensor:
         """`certified_logei.log_ei`, differentiable in `mean`, `std` and `best`."""
-        operation = Operation("log_ei", check_direction(maximize), nan_policy)
-        return self._apply(operation, mean=mean, std=std, best=best)
+        operation = Operation("log_ei", maximize is True or check_direction(maximize), nan_policy)
+        return self._apply(operation, _OBJECTIVE, mean, std, best)
 
     def ei(
         self,
@@ -64,8 +66,8 @@ class Functions(ABC, Generic[Tensor]):
         nan_policy: NanPolicy = "raise",
     ) -> Tensor:
         """`certified_logei.ei`, differentiable in `mean`, `std` and `best`."""
-        operation = Operation("ei", check_direction(maximize), nan_policy)
-        return self._apply(operation, mean=mean, std=std, best=best)
+        operation = Operation("ei", maximize is True or check_direction(maximize), nan_policy)
+        return self._apply(operation, _OBJECTIVE, mean, std, best)
 
     def log_pi(
         self,
@@ -77,15 +79,15 @@ class Functions(ABC, Generic[Tensor]):
         nan_policy: NanPolicy = "raise",
     ) -> Tensor:
         """`certified_logei.log_pi`, differentiable in `mean`, `std` and `best`."""
-        operation = Operation("log_pi", check_direction(maximize), nan_policy)
-        return self._apply(operation, mean=mean, std=std, best=best)
+        operation = Operation("log_pi", maximize is True or check_direction(maximize), nan_policy)
+        return self._apply(operation, _OBJECTIVE, mean, std, best)
 
     def log_prob_between(
         self, mean: Any, std: Any, lower: Any, upper: Any, *, nan_policy: NanPolicy = "raise"
     ) -> Tensor:
         """`certified_logei.log_prob_between`, differentiable in the limits too."""
         operation = Operation("log_prob_between", True, nan_policy)
-        return self._apply(operation, mean=mean, std=std, lower=lower, upper=upper)
+        return self._apply(operation, _INTERVAL, mean, std, lower, upper)
 
     def log_constrained_ei(
         self,
@@ -98,14 +100,17 @@ class Functions(ABC, Generic[Tensor]):
         nan_policy: NanPolicy = "raise",
     ) -> Tensor:
         """`certified_logei.log_constrained_ei`, differentiable in every array."""
-        arguments = {"mean": mean, "std": std, "best": best}
+        names, values = [*_OBJECTIVE], [mean, std, best]
         for k, constraint in enumerate(constraints):
-            if not isinstance(constraint, tuple | list) or len(constraint) != 4:
+            if not isinstance(constraint, (tuple, list)) or len(constraint) != 4:
                 raise ValueError(f"constraints[{k}] must be (mean, std, lower, upper).")
-            for field, value in zip(("mean", "std", "lower", "upper"), constraint, strict=True):
-                arguments[f"constraints[{k}].{field}"] = value
-        operation = Operation("log_constrained_ei", check_direction(maximize), nan_policy)
-        return self._apply(operation, **arguments)
+            at = f"constraints[{k}]."
+            names += at + "mean", at + "std", at + "lower", at + "upper"
+            values += constraint
+        operation = Operation(
+            "log_constrained_ei", maximize is True or check_direction(maximize), nan_policy
+        )
+        return self._apply(operation, names, *values)
 
     def log_nei(
         self,
@@ -133,7 +138,11 @@ class Functions(ABC, Generic[Tensor]):
                 "so that it cannot pair with the wrong one."
             )
         operation = Operation(
-            "log_nei", check_direction(maximize), nan_policy, "", axis % rank - rank
+            "log_nei",
+            maximize is True or check_direction(maximize),
+            nan_policy,
+            "",
+            axis % rank - rank,
         )
         return self.apply(operation, operands)
 
@@ -176,8 +185,10 @@ class Functions(ABC, Generic[Tensor]):
         if (best is None) == (log_best is None):
             raise TypeError(f"{name} needs exactly one of best and log_best.")
         keyword, incumbent = ("log_best", log_best) if best is None else ("best", best)
-        operation = Operation(name, check_direction(maximize), nan_policy, keyword)
-        return self._apply(operation, mean=mean, std=std, **{keyword: incumbent})
+        operation = Operation(
+            name, maximize is True or check_direction(maximize), nan_policy, keyword
+        )
+        return self._apply(operation, ("mean", "std", keyword), mean, std, incumbent)
 
     def q_log_ei(
         self,
@@ -239,7 +250,9 @@ class Functions(ABC, Generic[Tensor]):
     ) -> Operation:
         rules.check_samples(_shape(samples))
         variant = "fat" if rules.check_fat(fat) else "plain"
-        return Operation(name, check_direction(maximize), nan_policy, variant, -samples.ndim)
+        return Operation(
+            name, maximize is True or check_direction(maximize), nan_policy, variant, -samples.ndim
+        )
 
     def _number(self, name: str, value: Any) -> Any:
         if type(value) is float:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from certified_logei import _arguments
 
 Shape = tuple[int, ...]
+_BATCH = ("q_log_ei", "q_log_nei")
 SECOND_DERIVATIVE = "certified_logei has first derivatives only; this asks for a second one."
 
 
@@ -21,12 +22,12 @@ class Operation(NamedTuple):
 
     @property
     def is_batch(self) -> bool:
-        return self.name in ("q_log_ei", "q_log_nei")
+        return self.name in _BATCH
 
     @property
     def typed_operands(self) -> int:
         """How many of the first operands set the result's type."""
-        return 1 if self.is_batch else 2
+        return 1 if self.name in _BATCH else 2
 
     @property
     def reduced_axes(self) -> tuple[int, ...]:

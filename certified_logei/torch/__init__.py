@@ -40,7 +40,15 @@ class _TorchFunctions(Functions[Tensor]):
     def without_gradient(self, value: Any) -> Any:
         return value.detach()
 
+    def _apply(self, operation: Operation, names: Sequence[str], *values: Any) -> Tensor:
+        value = _autograd.apply_on_cpu(
+            operation, values
+        )  # it takes what `operand` would not change
+        return super()._apply(operation, names, *values) if value is None else value
+
     def apply(self, operation: Operation, operands: Sequence[Any]) -> Tensor:
+        if (value := _autograd.apply_on_cpu(operation, operands)) is not None:
+            return value
         types = {x.dtype for x in operands[: operation.typed_operands] if isinstance(x, Tensor)}
         return _autograd.apply(operation, 32 if types == {torch.float32} else 64, operands)
 

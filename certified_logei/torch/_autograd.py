@@ -1,6 +1,6 @@
 """Two ways into autograd, which share their numbers and their chain rule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from operator import gt
@@ -12,17 +12,51 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from certified_logei._autodiff.operation import SECOND_DERIVATIVE, Operation
-from certified_logei.torch._operator import compute, operator
+from certified_logei.torch._operator import compute, compute_on_cpu, operator
 
 _ORDINARY = (Tensor, torch.nn.Parameter)
+_BITS = {torch.float32: 32, torch.float64: 64}
+_is_compiling = torch.compiler.is_compiling
+_are_transforms_active = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_tracing = torch._C._is_tracing
+_unwrap_if_dead = torch._C._functorch.unwrap_if_dead
 
 
 @dataclass(slots=True)
 class _Call:
     operation: Operation
     bits: int
-    wanted: list[bool]
+    wanted: Sequence[bool]
     devices: list[Any] | None  # of the operands; None if all are on the CPU
+    results: list[Tensor] | None = None  # on their way into `_Eager`, if they are known
+
+
+def apply_on_cpu(operation: Operation, operands: Iterable[Any]) -> Tensor | None:
+    """`apply` in one pass, or None unless all are Python floats or ordinary CPU float tensors."""
+    if _is_compiling() or _are_transforms_active() or _dispatch_modes() or _is_tracing():
+        return None
+    if forward_ad._current_level >= 0:
+        return None
+    arrays, wanted, tracked = [], [], []
+    recording, typed, bits = torch.is_grad_enabled(), operation.typed_operands, 0
+    for x in operands:
+        if type(x) is float:
+            arrays.append(x)
+            wanted.append(False)
+        elif type(x) in _ORDINARY and x.is_cpu and (own := _BITS.get(x.dtype)):
+            if own > bits and len(arrays) < typed:
+                bits = own
+            arrays.append(x.numpy(force=True))
+            wanted.append(want := recording and x.requires_grad)
+            if want:
+                tracked.append(_unwrap_if_dead(x))
+        else:
+            return None
+    results = compute_on_cpu(operation, bits or 64, arrays, tuple(wanted))
+    if not tracked:
+        return results[0]
+    return _record(_Call(operation, bits, (True,) * len(tracked), None, results), *tracked)
 
 
 def apply(operation: Operation, bits: int, operands: Sequence[Any]) -> Tensor:
@@ -49,11 +83,7 @@ def _is_ordinary(operands: Sequence[Any]) -> bool:
     for x in operands:
         if not (type(x) is float or (type(x) in _ORDINARY and (x.is_cpu or x.is_cuda))):
             return False
-    return not (
-        torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._get_tracing_state()
-    )
+    return not (_are_transforms_active() or _dispatch_modes() or _is_tracing())
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -72,7 +102,7 @@ def _requires_grad(x: Tensor) -> bool:
 
 def _may_hold_zero(upstream: Tensor) -> bool:
     """False only for plain data on the CPU, where looking costs far less than masking does."""
-    if torch.compiler.is_compiling() or not (upstream.is_cpu and _is_ordinary((upstream,))):
+    if _is_compiling() or not (upstream.is_cpu and _is_ordinary((upstream,))):
         return True
     if torch._C._functorch.is_legacy_batchedtensor(upstream):  # from is_grads_batched=True
         return True
@@ -89,7 +119,7 @@ def _chain(
 
     A partial may be infinite, so `masked` must hold wherever `upstream` may have a zero.
     """
-    for axis in call.operation.reduced_axes:
+    for axis in call.operation.reduced_axes if call.operation.axis else ():
         if axis >= -upstream.ndim:  # one in front of the rest is left to broadcasting
             upstream = upstream.unsqueeze(axis)
     if not masked:
@@ -103,6 +133,8 @@ def _chain(
     if call.devices:
         homes = compress(call.devices, call.wanted)
         products = [x.to(home) for x, home in zip(products, homes, strict=True)]
+    if len(products) == len(call.wanted):
+        return None, *products
     remaining = iter(products)
     return None, *[next(remaining) if want else None for want in call.wanted]
 
@@ -112,7 +144,8 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: _Call, *operands: Any) -> Tensor:
-        value, *partials = compute(call.operation, call.bits, operands, call.wanted)
+        value, *partials = call.results or compute(call.operation, call.bits, operands, call.wanted)
+        call.results = None  # or the value would keep its own graph alive
         if not value.is_cpu:
             call.devices = [getattr(x, "device", None) for x in operands]
         ctx.call = call
@@ -122,10 +155,15 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
         saved = ctx.saved_tensors
-        partials, operands = saved[: len(saved) // 2], saved[len(saved) // 2 :]
+        partials = saved[: len(saved) // 2]
         if torch.is_grad_enabled():
+            operands = saved[len(partials) :]
             partials = [_FirstOrder.apply(partial, *operands) for partial in partials]  # type: ignore[no-untyped-call]
         return _chain(ctx.call, upstream, partials, _may_hold_zero(upstream))
+
+
+# `_Eager.apply` without its Python layer, which only serves transforms.
+_record: Callable[..., Tensor] = super(torch.autograd.Function, _Eager).apply
 
 
 class _FirstOrder(torch.autograd.Function):

@@ -1,11 +1,14 @@
 """The numbers, as a plain function and as an operator that compilers and vmap can handle."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from certified_logei._autodiff.direct import front_for
 from certified_logei._autodiff.operation import Operation, padded
 from certified_logei._autodiff.partials import evaluate
 from certified_logei._containers import on_gpu
@@ -14,7 +17,7 @@ from certified_logei._containers import on_gpu
 def compute(
     operation: Operation, bits: int, operands: Sequence[Any], wanted: Sequence[bool]
 ) -> list[Tensor]:
-    """The value and the wanted partial derivatives. Every route to the numbers is through here."""
+    """The value and the wanted partial derivatives. On any device."""
     device = _device(operands)
     if device is not None and any(map(on_gpu, operands)):
         from certified_logei.torch import _gpu
@@ -24,6 +27,23 @@ def compute(
     arrays = [x.numpy(force=True) if isinstance(x, Tensor) else x for x in operands]
     results = list(map(torch.from_numpy, evaluate(operation, bits, arrays, wanted)))
     return results if device is None else [result.to(device) for result in results]
+
+
+def compute_on_cpu(
+    operation: Operation, bits: int, arrays: Sequence[Any], wanted: tuple[bool, ...]
+) -> list[Tensor]:
+    """`compute`, from the arrays of CPU tensors and from Python floats."""
+    if type(operation.nan_policy) is str and (found := front_for(operation, wanted)):
+        front, kept = found
+        results = front.call(*arrays, operation.maximize, None, operation.nan_policy, None)
+        several = type(results) is tuple
+        value = results[0] if several else results
+        if type(value) is not np.ndarray:
+            results = tuple(map(np.asarray, results)) if several else np.asarray(results)
+            value = np.asarray(value)
+        if 8 * value.itemsize == bits:  # unless a Python number is beyond float32
+            return [*map(torch.from_numpy, compress(results, kept) if several else (results,))]
+    return [*map(torch.from_numpy, evaluate(operation, bits, arrays, wanted))]
 
 
 def _device(operands: Sequence[Any]) -> torch.device | None:
