@@ -145,7 +145,7 @@ IN_PLACE = {
     "log_ei": lambda m, x, **options: m.log_ei(x, 0.5, 0.1, **options),
     "lognormal": lambda m, x, **options: m.ei_lognormal(x, 0.5, best=2.0, maximize=True, **options),
     "constrained": lambda m, x, **options: m.log_constrained_ei(
-        x, 0.5, 0.1, [(x, 2.0, 0.0, 1.0)], **options
+        x, 0.5, 0.1, [(x, abs(x), 0.0, 1.0)], **options
     ),
     "log_nei": lambda m, x, **options: m.log_nei(x, 0.5, 0.1, **options),
     "q_log_ei": lambda m, x, **options: m.q_log_ei(x, 0.1, **options),
@@ -181,9 +181,7 @@ def test_gradients_under_an_explicit_mesh(either_callback):
 
 
 def test_gradients_on_two_devices():
-    code = (
-        "import jax, test_jax; jax.config.update('jax_num_cpu_devices', 2); test_jax.check_mesh(2)"
-    )
+    code = "from test_jax import *; jax.config.update('jax_num_cpu_devices', 2); check_mesh(2)"
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)
 
 

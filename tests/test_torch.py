@@ -217,6 +217,7 @@ def test_the_short_way_keeps_types_errors_and_no_cycle():
         clt.log_ei(mean, 1.0, 0.0, nan_policy=["raise"])
     gc.disable()
     try:
-        assert weakref.ref(clt.log_ei(mean, 1.0, 0.0))() is None
+        value = weakref.ref(clt.log_ei(mean, 1.0, 0.0))
+        assert value() is None
     finally:
         gc.enable()
