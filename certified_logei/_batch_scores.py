@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numba import types
 from numpy.typing import ArrayLike
 
 from certified_logei import _arguments
@@ -13,6 +14,7 @@ from certified_logei import _batch_arguments as rules
 from certified_logei._arguments import FLOAT32, FLOAT64, Array
 from certified_logei._batch_arguments import Shape, plain_floats
 from certified_logei_kernels import batch as kernels
+from certified_logei_kernels.caching import cached_jit
 from certified_logei_kernels.compiled import entry_point
 
 Constraints = Iterable[ArrayLike] | None
@@ -41,7 +43,8 @@ def _settings(
     draw_levels = entry_point(kernels.draw_levels(8 * itemsize, rules.check_fat(fat)))
     average = entry_point(kernels.average_draws(8 * itemsize))
     table_shape = math.prod(shape[:-1]), shape[-1]
-    return raises, sign, etas, tau_relu, tau_max, draw_levels, average, table_shape
+    per_draw = len(best_shape) > 1 and math.prod(best_shape) == best_shape[0] > 1
+    return raises, sign, etas, tau_relu, tau_max, draw_levels, average, table_shape, per_draw
 
 
 _remembered_settings: Callable[..., tuple[Any, ...]] = functools.lru_cache(maxsize=256)(_settings)
@@ -55,6 +58,20 @@ def _options(maximize: bool, nan_policy: str) -> tuple[bool, float]:
 @functools.cache
 def _incumbents() -> Any:
     return entry_point(kernels.incumbents())
+
+
+@functools.cache
+def _repeater() -> Any:
+    """Each draw's incumbent for all its batches. NumPy broadcasts along a short axis slowly."""
+
+    def repeat(best: Array, levels: Array) -> None:
+        batches = len(levels) // len(best)
+        for draw in range(len(best)):
+            for batch in range(batches):
+                levels[np.uintp(draw * batches + batch)] = best[draw]
+
+    given = types.Array(types.float64, 1, "C", readonly=True)
+    return cached_jit(repeat, nogil=False).compile((given, types.float64[::1]))
 
 
 def scores(
@@ -83,13 +100,16 @@ def scores(
         and type(maximize) is type(fat) is bool
         and type(nan_policy) is str
     )
-    raises, sign, etas, tau_relu, tau_max, draw_levels, average, table_shape = (
+    raises, sign, etas, tau_relu, tau_max, draw_levels, average, table_shape, per_draw = (
         _remembered_settings if are_plain else _settings
     )(shape, incumbent.shape, itemsize, len(limits), maximize, nan_policy, smoothing)
 
     value, levels = out[0] if out else np.empty(shape[1:-1], dtype), np.empty(shape[:-1])
-    levels[...] = incumbent
-    valid = False
+    flat, valid = levels.ravel(), False
+    if per_draw and incumbent.dtype is FLOAT64:
+        _repeater()(incumbent.ravel(), flat)
+    else:
+        levels[...] = incumbent
     _, _, d_samples, d_constraints = _, _, d_table, d_tables = _NONE[itemsize]
     if depth:
         d_samples = out[1] if out else np.empty(shape, dtype)
@@ -99,7 +119,7 @@ def scores(
         d_tables = d_constraints.reshape(len(limits), *table_shape)
     if table_shape[0]:
         stack = rules.stacked(limits, shape) if limits else _NONE[8][3]
-        table, flat = y.ravel().reshape(table_shape), levels.ravel()
+        table = y.ravel().reshape(table_shape)
         draw_levels(table, stack, etas, tau_relu, tau_max, sign, flat, d_table, d_tables)
         valid = average(flat, sign, value.ravel(), d_table, d_tables)
     if raises and not valid:

@@ -110,4 +110,4 @@ late(300), late(1200)"""
 
 def run(code):
     command = [sys.executable, "-c", code]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+    return subprocess.check_output(command, text=True, timeout=300).strip()
