@@ -8,11 +8,9 @@ from typing import Any
 import matrix_peers as theirs  # isort: skip  # first, because it pins one core
 
 import dask
-import jax
 import numba
 import numpy as np
 import torch
-from jax.experimental.buffer_callback import buffer_callback
 from matrix_cases import Case, applied, arrays_of, as_dask, result_count
 from matrix_peers import Call
 
@@ -40,14 +38,9 @@ class _Identity(torch.autograd.Function):
         return tuple(upstream * x for x in ctx.saved_tensors)
 
 
-def _view_buffers(context: Any, outputs: Any, *inputs: Any) -> None:
-    for buffer in (*outputs, *inputs):
-        np.asarray(buffer)
-
-
-def _idle_callback(count: int, *arrays: Any) -> Any:
-    types = [jax.ShapeDtypeStruct(arrays[0].shape, arrays[0].dtype)] * count
-    return buffer_callback(_view_buffers, types)(*arrays)
+def _shifted(count: int, x: Any, *others: Any) -> Any:
+    """The least that XLA will not optimise away."""
+    return [x + i for i in range(1, count + 1)] or x.ravel()[0]
 
 
 def floor_of(case: Case, files: list[Any]) -> Call:
@@ -66,7 +59,7 @@ def floor_of(case: Case, files: list[Any]) -> Call:
     if case.interface == "torch":
         return theirs.in_torch(_Identity.apply, case.function != case.family, arrays)
     if case.interface == "JAX":
-        return theirs.in_jax(partial(_idle_callback, max(count, 1)), False, arrays)
+        return theirs.in_jax(partial(_shifted, count), False, arrays)
     if case.interface == "Dask":
 
         def graph() -> Any:

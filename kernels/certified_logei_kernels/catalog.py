@@ -48,6 +48,7 @@ STEPS: dict[str, Callable[..., Any]] = {
         sums.shifted_exp,
         sums.log_mean,
         sums.term_slopes,
+        sums.remote_slopes,
     )
 }
 

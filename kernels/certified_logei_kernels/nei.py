@@ -12,7 +12,7 @@ from certified_logei_kernels.catalog import program
 from certified_logei_kernels.coefficients import FLOAT64
 from certified_logei_kernels.compiled import FLOATS, evaluate_arrays, register
 from certified_logei_kernels.graph import trace
-from certified_logei_kernels.sums import DIRECT_RANGE, LIFT
+from certified_logei_kernels.sums import DIRECT_RANGE, LARGE_SHIFT, LIFT
 from certified_logei_kernels.tiles import (
     Array,
     borrowed,
@@ -79,8 +79,9 @@ def reduction(maximize: bool, gradient: bool, input_bits: tuple[int, ...], bits:
     if gradient:
         direct = register(trace(sums.lifted_ei_grad, FLOAT64, maximize=maximize))
         slopes = register(program("term_slopes", 64, maximize))
+        remote = register(program("remote_slopes", 64, maximize))
     else:
-        direct, slopes = register(program("ei", 64, maximize)), ""
+        direct, slopes, remote = register(program("ei", 64, maximize)), "", ""
     mean_type, std_type, best_type = (np.dtype(f"float{each}").type for each in input_bits)
     sign, layers = 1.0 if maximize else -1.0, 7 if gradient else 5
 
@@ -173,12 +174,17 @@ def reduction(maximize: bool, gradient: bool, input_bits: tuple[int, ...], bits:
                     total[extreme[k]], shift[extreme[k]] = shifted[k], top[k]
                 if gradient:
                     _repeat(shifted, logs)
-                    evaluate_arrays(slopes, (x, y, z, logs, tops, x, y))
+                    u, v, far = cdfs[:size], densities[:size], False
+                    evaluate_arrays(slopes, (x, y, z, logs, tops, u, v))
+                    for k in range(found):
+                        far |= not abs(top[k]) < LARGE_SHIFT
+                    if far:
+                        evaluate_arrays(remote, (x, y, z, logs, tops, u, v, u, v))
                     for k in range(found):
                         outer, inner = divmod(start + extreme[k], length)
                         for term in range(count):
                             at = np.uintp(term * found + k)
-                            d_mean[outer, term, inner], d_std[outer, term, inner] = x[at], y[at]
+                            d_mean[outer, term, inner], d_std[outer, term, inner] = u[at], v[at]
 
             counts, results = lanes[2][:columns], values[start:]
             fill(counts, float(count))

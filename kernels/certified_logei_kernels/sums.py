@@ -73,8 +73,26 @@ def term_slopes(
     likely = Scaled(1.0 - (density(fmt, x.z) * mills).rounded(fmt))
     cdf = select_scaled(x.improves, exponential(fmt, Pair(-shift)) * likely, phi * mills)
     direct = toward_mean((cdf / divisor).rounded(fmt), maximize), (phi / divisor).rounded(fmt)
+    return nan_unless(total >= 0.0, *direct)
 
-    # Far out, weigh log EI's own gradient: the weights sum to 1 whatever their errors.
+
+def remote_slopes(
+    fmt: Format,
+    mean: Real,
+    std: Real,
+    best: Real,
+    total: Real,
+    shift: Real,
+    d_mean: Real,
+    d_std: Real,
+    *,
+    maximize: bool,
+) -> tuple[Real, ...]:
+    """The results of `term_slopes`, replaced where the shift is large.
+
+    There it weighs log EI's own gradient: the weights sum to 1 whatever their errors.
+    """
+    direct = d_mean, d_std
     term, *slopes = log_ei_grad(fmt, mean, std, best, maximize=maximize)
     weight = shifted_exp(fmt, term, shift) / total
     weighted = [
