@@ -36,7 +36,7 @@ def test_extreme_z_are_not_options_and_give_no_nan(capsys):
     assert all(plain >= 0 and low <= value <= high for plain, value, low, high, _ in rows.values())
 
 
-@pytest.mark.parametrize("z", ["nan", "inf", "-inf", "1e999"])
+@pytest.mark.parametrize("z", ["nan", "inf", "-inf", "-Infinity", "1e999"])
 def test_a_z_that_is_not_finite_is_refused(capsys, z):
     assert main(["table", "1", z]) == 2
     printed = capsys.readouterr()

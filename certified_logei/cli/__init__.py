@@ -17,17 +17,32 @@ COMMANDS = {
 HOLDS, FAILED, COULD_NOT_RUN, INTERRUPTED = 0, 1, 2, 130
 
 
+class _PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+        from importlib.metadata import version  # slow to import, so only when asked
+
+        print(parser.prog, version("certified-logei"))
+        parser.exit()
+
+
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="certified-logei",
         description="Fast log Expected Improvement with proved error bounds.",
         epilog="Exit status: 0 all holds, 1 a proof or an audit failed, 2 could not run.",
     )
+    parser.add_argument(
+        "--version",
+        action=_PrintVersion,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="show the version and exit",
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         # argparse takes -1e6 and -inf for options otherwise.
-        command._negative_number_matcher = re.compile(r"^-(\.?\d|inf)")
+        command._negative_number_matcher = re.compile(r"^-(\.?\d|inf)", re.IGNORECASE)
         if name == chosen:  # each command imports only what it needs
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
@@ -38,7 +53,10 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     try:
-        arguments = _parser(argv[0] if argv else None).parse_args(argv)
+        parser = _parser(argv[0] if argv else None)
+        if not argv:
+            parser.exit(COULD_NOT_RUN, parser.format_help())
+        arguments = parser.parse_args(argv)
         status: int = arguments.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:

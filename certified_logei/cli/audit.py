@@ -13,6 +13,7 @@ from certified_logei.audit.claims import CLAIMS
 from certified_logei.audit.frameworks import FRAMEWORKS
 from certified_logei.audit.settings import DEFAULT_MAX_ULP, DTYPES
 from certified_logei.cli import FAILED, HOLDS
+from certified_logei.cli.outputs import check_writable
 
 _WIDTH_IN_A_LOG = 160
 
@@ -36,7 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--variance", "--var", action="store_const", const=True, help="it takes std squared")
     direction = claim.add_mutually_exclusive_group().add_argument
     direction("--maximize", action="store_const", const=True, help="larger is better (default)")
-    direction("--minimize", action="store_const", const=False, dest="maximize")
+    direction(
+        "--minimize", action="store_const", const=False, dest="maximize", help="smaller is better"
+    )
     for name in ("z", "std"):
         ends = "LOW", "HIGH"
         add(f"--{name}-range", nargs=2, type=float, metavar=ends, help=f"claim only this {name}")
@@ -51,6 +54,9 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
     for path in paths:
         if path.is_dir() or not path.parent.is_dir():
             raise ValueError(f"Cannot use {path}: it is a directory, or lies in none.")
+    for name in written if arguments.update_baseline else written[:2]:
+        if name:
+            check_writable(name)
     paths.append(Path((arguments.target or "").rpartition(":")[0]).resolve())
     if len(set(paths)) < len(paths):
         raise ValueError("--json, --html, --baseline and the target must be different files.")

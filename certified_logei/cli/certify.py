@@ -12,6 +12,7 @@ from certified_logei.audit.exhaustive import sweep
 from certified_logei.certify.certificate import certify
 from certified_logei.certify.search import ProofFailure
 from certified_logei.cli import FAILED, HOLDS
+from certified_logei.cli.outputs import check_writable
 from certified_logei.cli.text import print_table
 
 _HEADINGS = ("branch", "error budget", "bound", "worst seen", "at")
@@ -19,15 +20,13 @@ _HEADINGS = ("branch", "error budget", "bound", "worst seen", "at")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = [family + suffix for family in bounds.FAMILIES for suffix in ("", "_grad")]
-    parser.add_argument(
-        "--function", action="append", choices=names, metavar="NAME", help="only this, e.g. log_ei"
-    )
-    parser.add_argument("--dtype", choices=("float64", "float32"), help="only this format")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the certificate")
-    parser.add_argument("--jobs", type=int, help="processes (default: one for each core)")
-    parser.add_argument(
-        "--exhaustive", action="store_true", help="also run float32 log_h on all 2^32 inputs"
-    )
+    add = parser.add_argument
+    only = f"only this, and may be repeated: {', '.join(bounds.FAMILIES)}, or NAME_grad"
+    add("--function", action="append", choices=names, metavar="NAME", help=only)
+    add("--dtype", choices=("float64", "float32"), help="only this format")
+    add("--json", type=Path, metavar="FILE", help="also write the certificate")
+    add("--jobs", type=int, metavar="N", help="processes to use (default: one for each core)")
+    add("--exhaustive", action="store_true", help="also run float32 log_h on all 2^32 inputs")
 
 
 def _print_output(title: str, entry: dict[str, Any]) -> None:
@@ -78,8 +77,8 @@ def run(arguments: argparse.Namespace) -> int:
     renews = arguments.json and arguments.json.resolve() == bounds.CERTIFICATE.resolve()
     if renews and (arguments.function or arguments.dtype):
         raise ValueError("The shipped certificate must be whole: drop --function and --dtype.")
-    if arguments.json and not arguments.json.resolve().parent.is_dir():
-        raise ValueError(f"Cannot write {arguments.json}: its directory does not exist.")
+    if arguments.json:
+        check_writable(arguments.json)
     functions = arguments.function
     if arguments.exhaustive:  # the float64 kernel is the yardstick
         functions, dtypes = functions and [*functions, "log_h"], ["float64", "float32"]

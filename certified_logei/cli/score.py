@@ -9,6 +9,8 @@ import os
 import stat
 import sys
 
+from certified_logei.cli import HOLDS
+
 FUNCTIONS = ("log_ei", "ei", "log_pi", "log_ei_lognormal", "ei_lognormal")
 
 
@@ -89,4 +91,4 @@ def run(options: argparse.Namespace) -> int:
     _refuse_overwriting_input(options.file, options.output)
     for note in job.score_file(options):
         print(f"certified-logei: {note}", file=sys.stderr)
-    return 0
+    return HOLDS
