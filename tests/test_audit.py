@@ -149,7 +149,7 @@ def test_a_scalar_target_and_the_onset_of_its_exception():
     assert report.cases[0].called_with == "scalars"
     (raised,) = (finding for finding in report.findings if finding.kind == "raises")
     assert -38.7 < raised.region.z[1] < -38.2
-    assert "math domain error" in raised.summary
+    assert "raises ValueError" in raised.summary
 
 
 def test_a_numba_target():

@@ -246,3 +246,13 @@ def test_an_exhaustive_audit_reports_what_sampling_misses(monkeypatch):
     monkeypatch.setattr(run, "sweep", part)
     (finding,) = audit(target, dtype="float32", z_range=(-60, 0), exhaustive=True).findings
     assert finding.witness.z == np.float32(needle)
+
+
+@pytest.mark.parametrize("text", ['{"name": "my data"}', "[1, 2]"])
+def test_another_kind_of_file_is_named_and_left_alone(tmp_path, capsys, text):
+    path = tmp_path / "data.json"
+    path.write_text(text)
+    command = ["audit", f"{TARGETS}:good", "--baseline", str(path)]
+    assert main(command) == main([*command, "--update-baseline"]) == 2
+    assert "is not an audit baseline" in capsys.readouterr().err
+    assert path.read_text() == text

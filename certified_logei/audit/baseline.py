@@ -83,9 +83,8 @@ def write(baseline: Baseline, path: str | os.PathLike[str]) -> None:
 def read(path: str | os.PathLike[str]) -> Baseline:
     try:
         document = json.loads(Path(path).read_bytes())
-        if document["format"] != FORMAT:
-            raise ValueError("it is some other kind of file")
-        if document["version"] == VERSION:
+        is_ours = isinstance(document, dict) and document.get("format") == FORMAT
+        if is_ours and document["version"] == VERSION:
             return _parse(document)
     except FileNotFoundError:
         raise BaselineError(
@@ -97,6 +96,8 @@ def read(path: str | os.PathLike[str]) -> Baseline:
             f"The baseline {path} is damaged ({type(e).__name__}: {e}). Restore it, or delete it "
             "and record a new one."
         ) from None
+    if not is_ours:
+        raise BaselineError(f"{path} is not an audit baseline. Check the path.")
     raise BaselineError(
         f"The baseline {path} has format version {document['version']!r}; this release reads "
         f"version {VERSION}."

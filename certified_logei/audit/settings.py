@@ -74,7 +74,7 @@ class Case:
         return f"{self.settings.function} {self.dtype}{direction}"
 
     @property
-    def info(self) -> np.finfo[Any]:
+    def info(self) -> "np.finfo[Any]":  # NumPy 2.0 cannot subscript it
         return np.finfo(np.dtype(self.dtype))
 
     @property
