@@ -48,8 +48,6 @@ INSTRUCTIONS = {
     "selp.f64": lambda a, b, condition: np.where(condition, a, b),
     "setp.lt.f64": lambda a, b: floats(a) < floats(b),
     "setp.le.f64": lambda a, b: floats(a) <= floats(b),
-    "setp.le.f32": lambda a, b: singles(a) <= singles(b),
-    "abs.f32": lambda x: x & np.uint64(2**31 - 1),
     "setp.nan.f64": lambda a, b: np.isnan(floats(a)) | np.isnan(floats(b)),
     "setp.nan.f32": lambda a, b: np.isnan(singles(a)) | np.isnan(singles(b)),
     "setp.ge.u64": np.greater_equal,
@@ -65,7 +63,7 @@ INSTRUCTIONS = {
     "xor.b64": np.bitwise_xor,
     **dict.fromkeys(["mad.wide.u32", "mad.lo.s64"], lambda a, b, c: a * b + c),
     **dict.fromkeys(
-        ["mov.f32", "mov.f64", "mov.b64", "mov.u32", "cvt.u64.u32", "cvta.to.global.u64"], np.copy
+        ["mov.f64", "mov.b64", "mov.u32", "cvt.u64.u32", "cvta.to.global.u64"], np.copy
     ),
     **dict.fromkeys(["ld.param.u64", "ld.const.f64"], np.copy),
 }
@@ -76,18 +74,18 @@ CELLS = {"f32": ctypes.c_uint32, "f64": ctypes.c_uint64}
 def parsed(ptx):
     """(guard, instruction, operands) for each statement of a kernel's body."""
     body = ptx[ptx.index("\n{") + 2 : ptx.rindex("}")]
-    statements = re.findall(r"^(?:@(\w+) )?([a-z][\w.]*:?) ?(.*?);?$", body, re.MULTILINE)
-    assert len(statements) + body.count(".reg ") == body.count(";") + body.count(":")
+    statements = re.findall(r"^(?:@(\w+) )?([a-z][\w.]*) ?(.*);$", body, re.MULTILINE)
+    assert len(statements) + body.count(".reg ") == body.count(";")
     return [(guard, op, re.findall(r"[%\w.+]+", rest)) for guard, op, rest in statements]
 
 
 def execute(ptx, blocks, threads, parameters, is_allocated):
-    """Run every thread in step, on this process's memory. Counts the threads of each jump."""
+    """Run every thread in step, on this process's memory."""
+    names = re.findall(r"\.param \.u64 (\w+)", ptx)
     count, index = blocks * threads, np.arange(blocks * threads, dtype=np.uint64)
-    state = {"%ctaid.x": index // threads, "%tid.x": index % threads, "warp": index // 32}
-    state |= {"%ntid.x": np.full(count, threads, np.uint64), "running": np.ones(count, bool)}
-    state |= {f"words+{8 * i}": np.full(count, x, np.uint64) for i, x in enumerate(parameters)}
-    jumped = {}
+    state = {"%ctaid.x": index // threads, "%tid.x": index % threads}
+    for name, word in [("%ntid.x", threads), *zip(names, parameters, strict=True)]:
+        state[name] = np.full(count, word, np.uint64)
 
     for table, literals in re.findall(r"\.const .* (\w+)\[\] = \{(.*)\};", ptx):
         for i, literal in enumerate(literals.split(", ")):
@@ -110,19 +108,10 @@ def execute(ptx, blocks, threads, parameters, is_allocated):
                 yield register, i, kind.from_address(place + lane * size)
 
     for guard, op, operands in parsed(ptx):
-        active = state["running"] & state[guard] if guard else state["running"]
-        if op.endswith(":"):
-            state["running"] = active | jumped[op[:-1]]
-        elif op == "bra":  # only forwards
-            jumped[operands[0]], state["running"] = active, state["running"] & ~active
-        elif op == "ret":
+        active = state[guard] if guard else np.ones(count, bool)
+        if op == "ret":
             state = {name: value[~active] for name, value in state.items()}
             count -= active.sum()
-        elif op == "activemask.b32":
-            state[operands[0]] = active
-        elif op == "vote.sync.all.pred":
-            against = state[operands[2]] & ~state[operands[1]]
-            state[operands[0]] = ~np.isin(state["warp"], state["warp"][against])
         elif op.startswith("ld.global"):
             for register in operands[:-1]:
                 state.setdefault(register, np.zeros(count, np.uint64))
@@ -131,13 +120,9 @@ def execute(ptx, blocks, threads, parameters, is_allocated):
         elif op.startswith("st.global"):
             for register, i, cell in cells(op, operands[0], operands[1:], active):
                 cell.value = int(read(register)[i])
-        elif active.any():
+        else:
             assert not guard
-            result = INSTRUCTIONS[op](*map(read, operands[1:]))
-            unset = np.zeros_like(result)
-            state[operands[0]] = np.where(active, result, state.get(operands[0], unset))
-    assert not count
-    return {label: mask.sum() for label, mask in jumped.items()}
+            state[operands[0]] = INSTRUCTIONS[op](*map(read, operands[1:]))
 
 
 class Driver:
@@ -189,14 +174,11 @@ class Driver:
     def cuLaunchKernel(self, kernel, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra):
         context, ptx = kernel
         assert context == self.contexts[-1] and gx > 0 and gy == gz == by == bz == 1
-        length = int(re.search(r"\(\.param \.align 8 \.b8 words\[(\d+)\]\)", ptx)[1]) // 8
-        first = ctypes.c_void_p.from_address(parameters).value
-        words = list((ctypes.c_uint64 * length).from_address(first))
+        packed = (bytes(kind(value)) for value, kind in zip(*parameters, strict=True))
+        words = [int.from_bytes(word, sys.byteorder) for word in packed]
+        self.launches.append(SimpleNamespace(device=context, stream=stream, words=words))
         with np.errstate(all="ignore"):
-            jumps = execute(ptx, gx, bx, words, lambda x: x in self.pinned or self.is_allocated(x))
-        done = SimpleNamespace(device=context, stream=stream, words=words)
-        done.whole, done.shorter = jumps.get("unusual"), jumps.get("computed")  # counts of threads
-        self.launches.append(done)
+            execute(ptx, gx, bx, words, lambda x: x in self.pinned or self.is_allocated(x))
         return (0,)
 
 
@@ -244,8 +226,7 @@ def fake_cupy():
     methods = "reshape astype any all max item __getitem__ __setitem__ __len__ __bool__ __float__"
     for name in methods.split():
         setattr(Array, name, lifted(getattr(np.ndarray, name)))
-    functions = "empty empty_like broadcast_to isnan isfinite where partition stack"
-    for name in functions.split():
+    for name in ("empty", "broadcast_to", "isnan", "isfinite", "where", "partition", "stack"):
         setattr(cupy, name, lifted(getattr(np, name)))
 
     class Device(contextlib.AbstractContextManager):

@@ -6,15 +6,13 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import pytest
 import test_cuda_fakes as fakes
-from support import DTYPES, require, same_bits
+from support import require
 
-import certified_logei as cl
-from certified_logei._cuda import devices, launch, module, ptx, trial
+from certified_logei._cuda import devices, module, ptx, trial
 from certified_logei_kernels import catalog
-from certified_logei_kernels.simplify import USUAL, versions
+from certified_logei_kernels.graph import inlined
 
 KERNELS = [
     (name, bits, maximize)
@@ -35,24 +33,16 @@ def usual(name, bits, maximize, packed=False):
     return program, module.Layout(widths, (True, True, False, True)[: packed * len(widths)])
 
 
-def assert_roundings(text, programs):
+def assert_only_the_roundings_of(text, *programs):
     used = Counter(re.findall(r"\b[a-z][a-z0-9]*(?:\.\w+)*\.f(?:16|32|64)\b", text))
     assert not re.search(r"\.approx|\.ftz|\.full|\.sat", text)
     assert [op for op in used if op not in ROUNDED and not re.fullmatch(EXACT, op)] == []
-    nodes = [node for program in programs for node in program.nodes]
+    nodes = [node for program in programs for node in inlined(program).nodes]
     graph = Counter(node.op for node in nodes)
+    graph["add"] -= sum(node.op == "add" and repr(node.args[1].detail) == "-0.0" for node in nodes)
     graph["add"] += graph["power_of_two"] + graph["align"]  # each has one exact addition
     graph["cvt"] = graph["narrow"]
     assert {op: used[op] for op in ROUNDED} == {op: graph[op[:3]] for op in ROUNDED}
-
-
-def assert_only_the_roundings_of(text, *programs):
-    """Each version is counted apart, and nothing is rounded outside them."""
-    branch = re.compile(r"bra unusual;(.*?)bra computed;\s*unusual:(.*?)computed:", re.DOTALL)
-    branches, pairs = branch.findall(text), [versions(program) for program in programs]
-    assert_roundings("".join(x for x, _ in branches), [short for _, short in pairs if short])
-    assert_roundings("".join(x for _, x in branches), [whole for whole, short in pairs if short])
-    assert_roundings(branch.sub("", text), [whole for whole, short in pairs if not short])
 
 
 @pytest.mark.parametrize("packed", [False, True])
@@ -63,38 +53,7 @@ def test_the_instructions_are_the_graph_and_give_its_bits(kernel, packed, monkey
     assert_only_the_roundings_of(ptx.inline_assembly(program), program)
     cupy, driver = fakes.install(monkeypatch)
     trial.tried_kernel(devices.CuPy(cupy.cuda.Device(0)), program, layout)
-    shorter, threads = versions(program)[1], trial.SIZE // layout.per_thread
-    counts = [each.words[1] for each in driver.launches]
-    assert counts == [trial.SIZE, layout.per_thread] * (2 if shorter else 1)
-    if shorter:
-        assert (driver.launches[0].whole, driver.launches[2].shorter) == (threads, threads)
-
-
-@pytest.mark.parametrize("pack_from", [launch.PACK_FROM, 4])
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_one_input_just_past_a_limit_sends_its_warp_the_long_way(dtype, pack_from, monkeypatch):
-    cupy, driver = fakes.install(monkeypatch)
-    monkeypatch.setattr(launch, "PACK_FROM", pack_from)
-    count = 64 * (module.PACK if pack_from == 4 else 1)
-    for index, name in enumerate(("mean", "std", "best")):
-        for limit, outwards in zip(USUAL[name][:2], (-np.inf, np.inf), strict=True):
-            for value, whole in (limit, 0), (np.nextafter(dtype(limit), dtype(outwards)), 32):
-                arrays = np.ones((3, count), dtype)
-                arrays[index, -2] = value
-                result = cl.log_ei(*map(cupy.asarray, arrays))
-                assert same_bits(result.get(), cl.log_ei(*arrays))
-                assert driver.launches[-1].whole == whole
-
-
-@pytest.mark.parametrize("label", ["bra unusual;", "unusual:"])
-def test_the_trial_sees_a_fault_in_either_version(label, monkeypatch):
-    cupy, _ = fakes.install(monkeypatch)
-    program, layout = usual("log_ei", 64, True)
-    before, _, after = module.text(program, layout).partition(label)
-    spoilt = before + label + after.replace("div.rn", "mul.rn", 1)
-    monkeypatch.setattr(module, "text", lambda *_: spoilt)
-    with pytest.raises(trial.DifferentBits):
-        trial.tried_kernel(devices.CuPy(cupy.cuda.Device(0)), program, layout)
+    assert [each.words[1] for each in driver.launches] == [trial.SIZE, layout.per_thread]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ dispatches again, so containers nest, and it can be pickled. If `axis` is not No
 result lacks that axis.
 """
 
-import functools
 import importlib
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -49,7 +48,6 @@ def on_gpu(value: Any) -> bool:
     return isinstance(value, _gpu_types()) and getattr(value, "is_cuda", True)
 
 
-@functools.cache
 def module(kind: str) -> Any:
     return importlib.import_module(f"{__name__}.{kind}")
 
@@ -67,11 +65,6 @@ def dispatch(
     call: Callable[..., Any], arguments: Mapping[str, Any], out: Any = None, axis: int | None = None
 ) -> Any:
     """`call(*arguments.values())` through a container's module, or None if all are plain."""
-    first = next(iter(arguments.values()))
-    if type(first) not in _PLAIN and on_gpu(first):
-        result = module("gpu").apply_directly(call, arguments, first)
-        if result is not None:
-            return result
     arguments = {name: stacked(value) for name, value in arguments.items()}
     kind = kind_of(arguments.values())
     if kind is None:

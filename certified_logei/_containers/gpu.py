@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from certified_logei import _arguments, _containers, _elementwise, _threads, feasibility, lognormal
+from certified_logei import _containers, _elementwise, _threads, feasibility, lognormal
 from certified_logei._containers.common import map_results
-from certified_logei._cuda import constrained, devices, direct, elementwise
+from certified_logei._cuda import constrained, devices, elementwise
 
 # A partial call of one of these holds (name or suffix, maximize, out, nan_policy, workers).
 _ON_DEVICE: dict[Any, Callable[..., list[Any]]] = {
@@ -19,20 +19,6 @@ def stack(items: Sequence[Any]) -> Any:
     device = devices.device_of({f"item {i}": x for i, x in enumerate(items)})
     with device.selected():
         return device.xp.stack([x if _containers.on_gpu(x) else device.upload(x) for x in items])
-
-
-def apply_directly(call: Any, arguments: Mapping[str, Any], first: Any) -> Any:
-    """`apply` for the commonest calls, whose `first` argument is on a GPU. None for the others."""
-    if getattr(call, "func", None) is not _elementwise._call:
-        return None
-    name, maximize, out, nan_policy, workers = call.args
-    device = devices.holder(first)
-    if out is not None or workers is not None or not device.is_nvidia:
-        return None
-    raises = _arguments.raises_on_nan(nan_policy)
-    with device.selected():
-        results = direct.evaluate(device, name, maximize, arguments, raises)
-    return results and elementwise.deliver(device, results, None)
 
 
 def apply(call: Any, arguments: Mapping[str, Any], axis: int | None) -> Any:

@@ -40,16 +40,6 @@ class Torch:
             x = x.resolve_neg()
         return x.float() if x.itemsize < 4 and x.is_floating_point() else x
 
-    def is_ready(self, x: Any) -> bool:
-        """Whether `x` is bare, contiguous data on this device."""
-        return (
-            type(x) is self.xp.Tensor
-            and x.is_cuda
-            and x.device == self.device
-            and not (x.requires_grad or x.is_neg())
-            and x.is_contiguous()
-        )
-
     def empty(self, shape: tuple[int, ...], bits: int) -> Any:
         return self.xp.empty(shape, dtype=self._floats[bits], device=self.device)
 
@@ -86,9 +76,6 @@ class CuPy:
 
     def plain(self, name: str, x: Any) -> Any:
         return x.astype(np.float32) if x.dtype == np.float16 else x
-
-    def is_ready(self, x: Any) -> bool:
-        return type(x) is self.xp.ndarray and x.device.id == self.ordinal and x.flags.c_contiguous
 
     def empty(self, shape: tuple[int, ...], bits: int) -> Any:
         return self.xp.empty(shape, f"float{bits}")
@@ -140,17 +127,14 @@ def on_gpu(value: Any) -> bool:
     return type(value) is not float and _containers.on_gpu(value)
 
 
-def holder(x: Any) -> Device:
-    """The device of a device array."""
-    return _of_tensors(x.device) if hasattr(x, "is_cuda") else CuPy(x.device)
-
-
 def device_of(arguments: Mapping[str, Any]) -> Device:
     """The one device that holds every device array among the arguments."""
     found: dict[str, Device] = {}
     for name, x in arguments.items():
         if on_gpu(x):
-            device = found[name] = holder(x)
+            device = found[name] = (
+                _of_tensors(x.device) if hasattr(x, "is_cuda") else CuPy(x.device)
+            )
         elif type(x) is not float and _containers.kind_of([x]):
             raise TypeError(f"{name} is a {type(x).__name__}, which cannot go beside a GPU array.")
     for other in found.values():

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import importlib
-import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +17,8 @@ _IN_A_GRAPH = (
     ' A CUDA graph cannot wait: pass nan_policy="propagate", and make the call once before capture.'
 )
 _PORTABLE_AND_MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
-# A kernel, its least count of threads, and its words after the flag's address.
+_C_TYPES = {int: ctypes.c_longlong, float: ctypes.c_double}
+# A kernel, its least count of threads, and its parameters after the flag's address.
 Job = tuple[Any, int, Sequence[float]]
 _idle_flags: list[ctypes.c_uint32] = []
 
@@ -77,13 +77,6 @@ def _new_flag() -> ctypes.c_uint32:
     return ctypes.c_uint32.from_address(int(address))
 
 
-@functools.cache
-def _parameters(*kinds: type) -> tuple[Any, Any]:
-    """(memory's type, packer) for a launch's list of one pointer, followed by what it points to."""
-    layout = struct.Struct("qq" + "".join("d" if issubclass(x, float) else "q" for x in kinds))
-    return ctypes.c_uint64 * (layout.size // 8), layout.pack_into
-
-
 def launch(ordinal: int, stream: int, jobs: Sequence[Job], watch: bool) -> bool:
     """Queue kernels. To `watch`, wait for them, and say whether one set the flag."""
     _call("cuCtxPushCurrent", _primary_context(ordinal))
@@ -96,11 +89,10 @@ def launch(ordinal: int, stream: int, jobs: Sequence[Job], watch: bool) -> bool:
                 flag = _new_flag()
             flag.value, address = 0, ctypes.addressof(flag)
         for kernel, threads, words in jobs:
-            allocate, pack = _parameters(*map(type, words))
-            start = ctypes.addressof(memory := allocate())
-            pack(memory, 0, start + 8, address, *words)
+            values = (address, *words)
+            parameters = values, tuple([_C_TYPES[type(x)] for x in values])
             blocks = -(-threads // THREADS)
-            _call("cuLaunchKernel", kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, start, 0)
+            _call("cuLaunchKernel", kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, parameters, 0)
         if not watch:
             return False
         _call("cuStreamSynchronize", stream)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from certified_logei import _arguments, _containers
-from certified_logei._cuda import devices, direct, launch
+from certified_logei._cuda import devices, launch
 from certified_logei._cuda.devices import Device, float_bits
 from certified_logei.lognormal import rounded_log
 from certified_logei_kernels import catalog
@@ -30,10 +30,11 @@ def evaluate(
     """
     raises = _arguments.raises_on_nan(nan_policy)
     with default_float_mode():
-        if type(maximize) is bool and (
-            results := direct.evaluate(device, name, maximize, arguments, raises, bits)
-        ):
-            return results
+        if usual := _usual(name, arguments):
+            program = catalog.program(name, bits or usual[1], _arguments.check_direction(maximize))
+            results, saw_nan = launch.run(device, program, [*arguments.values()], usual[0], raises)
+            if not saw_nan:
+                return results
         arrays = {label: as_floats(device, label, x) for label, x in arguments.items()}
         shape = _arguments.broadcast_shape(arrays)
         if "lognormal" in name and "best" in arrays:
@@ -45,6 +46,21 @@ def evaluate(
         if raises and (saw_nan or not math.prod(shape)):
             _arguments.check_values(devices.on_host(device, arrays), kernel=name)
     return results
+
+
+def _usual(name: str, arguments: Mapping[str, Any]) -> tuple[tuple[int, ...], int] | None:
+    """The result's shape and bits, if the arguments need no conversion and no broadcasting."""
+    mean, *others = arguments.values()
+    if not devices.on_gpu(mean) or ("lognormal" in name and "best" in arguments):
+        return None
+    shape, bits = mean.shape, float_bits(mean.dtype)
+    for index, x in enumerate(others, 1):
+        if type(x) is float:
+            if index == 1 and bits == 32 and not _arguments.adapts(x):
+                return None
+        elif not (devices.on_gpu(x) and x.dtype == mean.dtype and x.shape in (shape, ())):
+            return None
+    return (shape, bits) if bits and 0 not in shape else None
 
 
 def log_of_best(device: Device, best: Any, nan_policy: str) -> Any:

@@ -8,8 +8,7 @@ from typing import Any
 from certified_logei._cuda import driver, trial
 from certified_logei._cuda.devices import Device, float_bits
 from certified_logei._cuda.module import PACK, VECTOR_BYTES, Layout
-from certified_logei_kernels.graph import Program
-from certified_logei_kernels.simplify import versions
+from certified_logei_kernels.graph import Program, inlined
 
 PACK_FROM = 1 << 22  # fewer elements finish sooner with a thread for each
 _LONGEST_PACKED = 400  # operations; log_ei gains by packing, and log_prob_between_grad loses
@@ -44,20 +43,8 @@ def run(
         else:
             copies.append(flat := flattened(device, x, shape))
             sources += device.address(flat), device.byte_stride(flat)
-    return outputs, queue(device, program, tuple(widths), count, sources, outputs, watch)
+    bits, targets = tuple(widths), list(map(device.address, outputs))
 
-
-def queue(
-    device: Device,
-    program: Program,
-    bits: tuple[int, ...],
-    count: int,
-    sources: list[Any],
-    outputs: Sequence[Any],
-    watch: bool,
-) -> bool:
-    """Launch on inputs of these `bits`, with `sources` as in `run`. Says whether a NaN was seen."""
-    targets = list(map(device.address, outputs))
     jobs: list[driver.Job] = []
     if count >= PACK_FROM and _is_short(program) and (packed := _packing(bits, sources, targets)):
         most = count - count % PACK
@@ -69,12 +56,12 @@ def queue(
             targets = [address + most * program.format.bits // 8 for address in targets]
     if count:
         jobs.append((_kernel(device, program, bits, ()), count, [count, *sources, *targets]))
-    return driver.launch(device.ordinal, device.stream(), jobs, watch)
+    return outputs, driver.launch(device.ordinal, device.stream(), jobs, watch)
 
 
 @functools.cache
 def _is_short(program: Program) -> bool:
-    return len(versions(program)[0].nodes) <= _LONGEST_PACKED
+    return len(inlined(program).nodes) <= _LONGEST_PACKED
 
 
 def _packing(bits: Sequence[int], sources: list[Any], targets: list[int]) -> tuple[bool, ...]:

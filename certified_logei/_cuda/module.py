@@ -43,6 +43,9 @@ class _KernelWriter(Writer):
     def place(self, address: str, index: str, stride: str) -> str:
         return self.word("mad.lo.s64", index, stride, self.word("cvta.to.global.u64", address))
 
+    def widened(self, register: str, bits: int) -> str:
+        return self.word("cvt.f64.f32", register) if bits == 32 else register
+
     def load_one(self, address: str, index: str, stride: str, bits: int) -> str:
         place = f"[{self.place(address, index, stride)}]"
         if bits == 32:  # which is always in memory
@@ -70,14 +73,14 @@ class _KernelWriter(Writer):
 
 @functools.cache
 def text(program: Program, layout: Layout) -> str:
-    """The module of one kernel, whose one parameter is an array of 64-bit words.
+    """The module of one kernel, whose every parameter is a 64-bit word.
 
     They are the address of a flag that a NaN result sets, or 0; the count; each input's address
     and stride in bytes, or 0 and a float64 for all elements; and each contiguous output's address.
     """
     w, bits, lanes = _KernelWriter(), program.format.bits, layout.per_thread
-    length = 8 * (2 + 2 * len(layout.bits) + len(program.outputs))
-    words = iter([w.word("ld.param.u64", f"[words+{place}]") for place in range(0, length, 8)])
+    names = [f"word{i}" for i in range(2 + 2 * len(layout.bits) + len(program.outputs))]
+    words = iter([w.word("ld.param.u64", f"[{name}]") for name in names])
     flag, count = next(words), next(words)
     block, size, thread = (w.new("u32", "mov.u32", f"%{x}.x") for x in ("ctaid", "ntid", "tid"))
     position = w.word("mad.wide.u32", block, size, w.word("cvt.u64.u32", thread))
@@ -94,7 +97,7 @@ def text(program: Program, layout: Layout) -> str:
             columns.append([w.widened(register, width) for register in registers])
         else:
             columns.append([w.load_one(address, index, stride, width)] * lanes)
-    rows = w.results(program, list(zip(*columns, strict=True)))
+    rows = [w.results(program, row) for row in zip(*columns, strict=True)]
     for results in zip(*rows, strict=True):
         for kind, place, vector in w.vectors(next(words), index, list(results), bits):
             w.do(f"st.global.{kind}", place, vector)
@@ -106,5 +109,5 @@ def text(program: Program, layout: Layout) -> str:
     w.do(f"@{w.and_(invalid, w.is_given(flag))} st.global.f32", place, "0f3F800000")
     w.do("ret")
     table = f".const .align 8 .f64 {_TABLE}[] = {{{', '.join(w.table)}}};\n" if w.table else ""
-    entry = f".visible .entry {ENTRY}(.param .align 8 .b8 words[{length}])"
-    return f"{HEADER}{table}{entry}\n{{\n{w.text()}\n}}\n"
+    parameters = ", ".join(f".param .u64 {name}" for name in names)
+    return f"{HEADER}{table}.visible .entry {ENTRY}({parameters})\n{{\n{w.text()}\n}}\n"

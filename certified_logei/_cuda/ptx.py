@@ -8,17 +8,13 @@ import functools
 import struct
 from collections.abc import Sequence
 
-from certified_logei_kernels.graph import Program, run
-from certified_logei_kernels.ranges import Range
-from certified_logei_kernels.simplify import USUAL, versions
+from certified_logei_kernels.graph import Program, inlined, run
 
 _TWO_52_BITS, _SIGN_BIT = "0x4330000000000000", "0x8000000000000000"
-Rows = Sequence[Sequence[str]]
 
 
-def literal(value: float, kind: str = "f64") -> str:
-    code = "d" if kind == "f64" else "f"
-    return f"0{code}{struct.pack('>' + code, value).hex().upper()}"
+def literal(value: float) -> str:
+    return "0d" + struct.pack(">d", value).hex().upper()
 
 
 class Writer:
@@ -26,7 +22,7 @@ class Writer:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._singles: dict[str, str] = {}  # the float32 register that a value was widened from
+        self._minus_zeros: set[str] = set()
 
     def text(self) -> str:
         return "\n".join(self._lines)
@@ -50,16 +46,14 @@ class Writer:
         return self.new("b64", instruction, *operands)
 
     def constant(self, value: float) -> str:
-        return self.word("mov.f64", literal(value))
-
-    def widened(self, register: str, bits: int) -> str:
-        if bits == 64:
-            return register
-        self._singles[value := self.word("cvt.f64.f32", register)] = register
-        return value
+        register = self.word("mov.f64", literal(value))
+        if literal(value) == literal(-0.0):
+            self._minus_zeros.add(register)
+        return register
 
     def add(self, a: str, b: str) -> str:
-        return self.word("add.rn.f64", a, b)
+        # Adding -0 changes no number, but the assembler would keep the instruction.
+        return a if b in self._minus_zeros else self.word("add.rn.f64", a, b)
 
     def mul(self, a: str, b: str) -> str:
         return self.word("mul.rn.f64", a, b)
@@ -107,45 +101,8 @@ class Writer:
         k = self.add(self.word("or.b64", biased, _TWO_52_BITS), self.constant(-(2.0**52 + 2048)))
         return self.word("sub.u64", x, step), k
 
-    def _within(self, x: str, limits: Range) -> str:
-        """Compared as float32 if it came as one, which spares the float64 units."""
-        kind, x = ("f32", self._singles[x]) if x in self._singles else ("f64", x)
-        lower, upper = (literal(end, kind) for end in limits[:2])
-        if limits.lower == -limits.upper:
-            return self.new("pred", f"setp.le.{kind}", self.new(kind, f"abs.{kind}", x), upper)
-        above = self.new("pred", f"setp.le.{kind}", lower, x)
-        return self.and_(above, self.new("pred", f"setp.le.{kind}", x, upper))
-
-    def _all_usual(self, program: Program, rows: Rows) -> str:
-        """Across the warp, which would run both versions if its threads disagreed."""
-        limited = dict.fromkeys(
-            (x, USUAL[node.detail])
-            for row in rows
-            for node, x in zip(program.inputs, row, strict=True)
-            if node.detail in USUAL
-        )
-        usual = functools.reduce(self.and_, [self._within(*pair) for pair in limited])
-        return self.new("pred", "vote.sync.all.pred", usual, self.new("b32", "activemask.b32"))
-
-    def results(self, program: Program, rows: Rows) -> Rows:
-        """The results for each row of inputs, by the shorter version where that is allowed."""
-        (whole, shorter), kind = versions(program), f"f{program.format.bits}"
-        if not shorter:
-            return [run(whole, self, row) for row in rows]
-        results = [[self.register(kind) for _ in program.outputs] for _ in rows]
-
-        def write(version: Program) -> None:
-            for targets, row in zip(results, rows, strict=True):
-                for pair in zip(targets, run(version, self, row), strict=True):
-                    self.do(f"mov.{kind}", *pair)
-
-        self.do(f"@{self.not_(self._all_usual(program, rows))} bra", "unusual")
-        write(shorter)
-        self.do("bra", "computed")
-        self._lines.append("unusual:")
-        write(whole)
-        self._lines.append("computed:")
-        return results
+    def results(self, program: Program, inputs: Sequence[str]) -> Sequence[str]:
+        return run(inlined(program), self, inputs)
 
 
 @functools.cache
@@ -153,6 +110,6 @@ def inline_assembly(program: Program) -> str:
     """One element, as a block for LLVM: `$0` and on are the results, and then the inputs."""
     w, count = Writer(), len(program.outputs)
     inputs = [w.word("mov.f64", f"${count + i}") for i in range(len(program.inputs))]
-    for i, result in enumerate(w.results(program, [inputs])[0]):
+    for i, result in enumerate(w.results(program, inputs)):
         w.do(f"mov.f{program.format.bits}", f"${i}", result)
     return f"{{\n{w.text()}\n}}"

@@ -1,6 +1,5 @@
 """Loading a kernel, which must first show the CPU's bits on its device."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +14,6 @@ from certified_logei.certify import family_probes, probes
 from certified_logei.certify.interpreter import interpret
 from certified_logei_kernels.float_mode import default_float_mode
 from certified_logei_kernels.graph import Program
-from certified_logei_kernels.simplify import USUAL, versions
 
 SIZE = 32
 
@@ -43,18 +41,6 @@ def hard_columns(program: Program, input_bits: Sequence[int], count: int) -> lis
     return columns
 
 
-def usual_columns(program: Program, input_bits: Sequence[int], count: int) -> list[Array]:
-    """Inputs that all take the shorter version: the corners of `USUAL`, then hard ones within."""
-    limits = [USUAL[node.detail][:2] for node in program.inputs]
-    columns = hard_columns(program, input_bits, 2 * count + 128)
-    within = [(low <= x) & (x <= high) for x, (low, high) in zip(columns, limits, strict=True)]
-    kept, corners = np.all(within, axis=0), np.array([*itertools.product(*limits)]).T
-    return [
-        np.resize(np.append(ends.astype(x.dtype), x[kept]), count)
-        for x, ends in zip(columns, corners, strict=True)
-    ]
-
-
 def tried_kernel(
     device: Device,
     program: Program,
@@ -65,48 +51,37 @@ def tried_kernel(
     """Load the kernel. Raise unless it has the bits of `on_cpu`, by default the interpreter."""
     kernel = driver.load(device.ordinal, module.text(program, layout))
     with default_float_mode(), np.errstate(all="ignore"):
-        for inputs in (hard_columns, usual_columns) if versions(program)[1] else (hard_columns,):
-            _compare(device, program, layout, kernel, inputs(program, layout.bits, count), on_cpu)
+        columns = hard_columns(program, layout.bits, count)
+        varies = layout.packed or [True] * len(columns)
+        for column, is_array in zip(columns, varies, strict=True):
+            if not is_array:
+                column[:] = column[-1]
+        rows = np.array(columns, np.float64).T.tolist()
+        if on_cpu is None:
+            expected = np.array([interpret(program, row) for row in rows])
+        else:
+            expected = np.array(on_cpu(tuple(columns)), np.float64, ndmin=2).T
+        # The last thread runs again alone, with its single float64 inputs passed by value.
+        for start in (0, count - layout.per_thread):
+            arrays, wanted = [device.upload(x[start:]) for x in columns], expected[start:]
+            words: list[float] = [len(wanted)]
+            for i, bits in enumerate(layout.bits):
+                if start and bits == 64 and not (layout.packed and varies[i]):
+                    words += 0, rows[-1][i]
+                else:
+                    words += device.address(arrays[i]), varies[i] * bits // 8
+            outputs = [device.empty((len(wanted),), program.format.bits) for _ in program.outputs]
+            job = kernel, len(wanted) // layout.per_thread, [*words, *map(device.address, outputs)]
+            saw_nan = driver.launch(device.ordinal, device.stream(), [job], True)
+            results = np.array([device.download(y) for y in outputs], np.float64).T
+            same = (results.view("u8") == wanted.view("u8")) | np.isnan(results) & np.isnan(wanted)
+            if not same.all():
+                row = int(same.all(axis=1).argmin())
+                found = f"{results[row].tolist()} at {rows[start + row]}"
+                raise _different(device, program, found, wanted[row].tolist())
+            if saw_nan != np.isnan(wanted[:, 0]).any():
+                raise _different(device, program, f"the NaN flag {saw_nan}", not saw_nan)
     return kernel
-
-
-def _compare(
-    device: Device,
-    program: Program,
-    layout: Layout,
-    kernel: Any,
-    columns: list[Array],
-    on_cpu: Callable[[tuple[Array, ...]], Any] | None,
-) -> None:
-    varies = layout.packed or [True] * len(columns)
-    for column, is_array in zip(columns, varies, strict=True):
-        if not is_array:
-            column[:] = column[-1]
-    rows = np.array(columns, np.float64).T.tolist()
-    if on_cpu is None:
-        expected = np.array([interpret(program, row) for row in rows])
-    else:
-        expected = np.array(on_cpu(tuple(columns)), np.float64, ndmin=2).T
-    # The last thread runs again alone, with its single float64 inputs passed by value.
-    for start in (0, len(rows) - layout.per_thread):
-        arrays, wanted = [device.upload(x[start:]) for x in columns], expected[start:]
-        words: list[float] = [len(wanted)]
-        for i, bits in enumerate(layout.bits):
-            if start and bits == 64 and not (layout.packed and varies[i]):
-                words += 0, rows[-1][i]
-            else:
-                words += device.address(arrays[i]), varies[i] * bits // 8
-        outputs = [device.empty((len(wanted),), program.format.bits) for _ in program.outputs]
-        job = kernel, len(wanted) // layout.per_thread, [*words, *map(device.address, outputs)]
-        saw_nan = driver.launch(device.ordinal, device.stream(), [job], True)
-        results = np.array([device.download(y) for y in outputs], np.float64).T
-        same = (results.view("u8") == wanted.view("u8")) | np.isnan(results) & np.isnan(wanted)
-        if not same.all():
-            row = int(same.all(axis=1).argmin())
-            found = f"{results[row].tolist()} at {rows[start + row]}"
-            raise _different(device, program, found, wanted[row].tolist())
-        if saw_nan != np.isnan(wanted[:, 0]).any():
-            raise _different(device, program, f"the NaN flag {saw_nan}", not saw_nan)
 
 
 def _different(device: Device, program: Program, found: str, wanted: Any) -> DifferentBits:
