@@ -69,26 +69,7 @@ class Metadata(IntEnum):
 
 
 _SYMBOL = "certified_logei_xla_table"
-_FUNCTIONS = (
-    "PyBytes_AsString",
-    "PyDict_GetItem",
-    "PyErr_Clear",
-    "PyErr_Fetch",
-    "PyErr_NormalizeException",
-    "PyGILState_Ensure",
-    "PyGILState_Release",
-    "PyLong_FromLongLong",
-    "PyObject_Call",
-    "PyObject_Vectorcall",
-    "PyTuple_GetItem",
-    "PyTuple_New",
-    "PyTuple_SetItem",
-    "PyTuple_Size",
-    "Py_DecRef",
-    "Py_IncRef",
-)
-_NUMPY = ("PyArray_NewFromDescr", "ndarray", "dtype64")
-_NAMES = ("running", "closed", "callbacks", "describe", "refusal", *_NUMPY, *_FUNCTIONS)
+_NAMES = ("running", "closed", "callbacks", "describe", "refusal", *capi.INTERFACE)
 _REFUSAL = ctypes.create_string_buffer(
     b"certified_logei cannot run this call: Python is exiting or out of memory, or another "
     b"process or version of JAX compiled it."
@@ -112,23 +93,17 @@ def _describe(error: BaseException) -> bytes:
     return "".join(traceback.format_exception_only(error)).strip().encode(errors="replace")
 
 
-class _Handler:
+class _Handler(capi.Table):
     """(call frame) -> 0, or an error of XLA's making."""
 
     def __init__(self, builder: ir.IRBuilder, frame: Any) -> None:
         self.code = Code(builder)
         self.frame = Word(self.code, frame)
-        self.table = self.code.word(ir.GlobalVariable(builder.module, INT64, _SYMBOL))
-
-    def __getitem__(self, name: str) -> Word:
-        return self.table[_NAMES.index(name)]
-
-    def void(self, name: str, *args: Any) -> None:
-        self[name].call(*args, returns=ir.VoidType())
+        super().__init__(self.code.word(ir.GlobalVariable(builder.module, INT64, _SYMBOL)), _NAMES)
 
     def add(self, name: str, amount: int) -> Word:
         """Atomically. Gives the value before."""
-        place = self.table.at(_NAMES.index(name)).pointer(INT64)
+        place = self.place(name).pointer(INT64)
         return Word(self.code, self.code.builder.atomic_rmw("add", place, INT64(amount), "seq_cst"))
 
     def error(self, message: Word) -> Word:
@@ -256,10 +231,7 @@ def handler() -> int:
         write_register(mode)
         return error
 
-    words: dict[str, Any] = capi.addresses() | {
-        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _FUNCTIONS
-    }
-    words |= {"callbacks": id(_callbacks), "describe": id(_describe)}
+    words = capi.addresses() | {"callbacks": id(_callbacks), "describe": id(_describe)}
     words["refusal"] = ctypes.addressof(_REFUSAL)
     _table[2:] = [words[name] for name in _NAMES[2:]]
     binding.add_symbol(_SYMBOL, _table.ctypes.data)

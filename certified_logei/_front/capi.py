@@ -4,10 +4,12 @@ import ctypes
 import functools
 import importlib
 import sys
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from certified_logei._front.words import Word
 
@@ -17,16 +19,26 @@ WRITEABLE, WARN_ON_WRITE = 0x400, 1 << 31
 # As nan_policy: the general path has vetted the arguments, and asks only whether all was valid.
 ONLY_CHECK, ONLY_FILL = object(), object()
 
+LARGEST_INTEGER = 2**53
 _METH_FASTCALL = 0x80
 _PYTHON = (
+    "PyBytes_AsString",
     "PyBytes_FromStringAndSize",
+    "PyDict_GetItem",
+    "PyErr_Clear",
+    "PyErr_Fetch",
     "PyErr_NoMemory",
+    "PyErr_NormalizeException",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyFloat_AsDouble",
     "PyFloat_FromDouble",
+    "PyGILState_Ensure",
+    "PyGILState_Release",
     "PyLong_AsLongLong",
     "PyLong_AsLongLongAndOverflow",
+    "PyLong_FromLongLong",
+    "PyObject_Call",
     "PyObject_Vectorcall",
     "PyTuple_GetItem",
     "PyTuple_New",
@@ -53,10 +65,34 @@ _OBJECTS = {
     "dtype32": np.dtype(np.float32),
     "dtype64": np.dtype(np.float64),
 }
+INTERFACE = (*_PYTHON, *_NUMPY, *_OBJECTS)  # what `addresses` finds
 _OWN = ("plans", "inputs", "outputs", "numpy_scalars", "split_from", "parts")
 _CALLBACKS = ("walk", "general", "prepare", "split")
 # What a front's table holds, in order.
-NAMES = (*_OWN, *_CALLBACKS, *_PYTHON, *_NUMPY, *_OBJECTS)
+NAMES = (*_OWN, *_CALLBACKS, *INTERFACE)
+
+
+class Table:
+    """Words in memory, by name."""
+
+    def __init__(self, address: Word, names: Sequence[str] = NAMES) -> None:
+        self.address, self.names = address, names
+
+    def place(self, name: str) -> Word:
+        return self.address.at(self.names.index(name))
+
+    def __getitem__(self, name: str) -> Word:
+        return self.place(name)[0]
+
+    def void(self, name: str, *args: Any) -> None:
+        self[name].call(*args, returns=ir.VoidType())
+
+    def integer(self, value: Word) -> tuple[Word, Word]:
+        """The value of an exact int, and whether float64 is sure to hold it."""
+        overflow = value.code.stack(1)
+        number = self["PyLong_AsLongLongAndOverflow"].call(value, overflow)
+        small = (number >= -LARGEST_INTEGER) & (number <= LARGEST_INTEGER)
+        return number, small & (overflow.unsigned(32) == 0)
 
 
 class ArrayField(IntEnum):

@@ -8,10 +8,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from certified_logei._front.capi import ArrayField, field, type_of
+from certified_logei._front.capi import ArrayField, Table, field, type_of
 from certified_logei._front.jobs import operand
 from certified_logei._front.layout import STAGED_FROM, Job, Mode, Operand, Plan, Status
-from certified_logei._front.reading import Reader, Table, rank_of
+from certified_logei._front.reading import Reader, rank_of
 from certified_logei._front.words import Code, Word, compile_words
 from certified_logei_kernels.float_mode import UNUSUAL_BITS, read_register
 from certified_logei_kernels.llvm import DOUBLE

@@ -1,38 +1,13 @@
 """From the Python objects of a call to a job. Anything unusual is declined."""
 
 from collections.abc import Callable
-from typing import Any
-
-from llvmlite import ir
 
 from certified_logei._front import capi
-from certified_logei._front.capi import ArrayField, field, type_of
+from certified_logei._front.capi import ArrayField, Table, field, type_of
 from certified_logei._front.jobs import Axes, operand, set_shape, set_strides
 from certified_logei._front.layout import SCATTERED, Job, Kind, Operand
 from certified_logei._front.words import Code, Word
 from certified_logei_kernels.llvm import DOUBLE, FLOATS, INT64
-
-LARGEST_INTEGER = 2**53
-
-
-class Table:
-    """A front's table, by the names of `capi.NAMES`."""
-
-    def __init__(self, address: Word) -> None:
-        self.address = address
-
-    def __getitem__(self, name: str) -> Word:
-        return self.address[capi.NAMES.index(name)]
-
-    def void(self, name: str, *args: Any) -> None:
-        self[name].call(*args, returns=ir.VoidType())
-
-    def integer(self, value: Word) -> tuple[Word, Word]:
-        """The value of an exact int, and whether float64 is sure to hold it."""
-        overflow = value.code.stack(1)
-        number = self["PyLong_AsLongLongAndOverflow"].call(value, overflow)
-        small = (number >= -LARGEST_INTEGER) & (number <= LARGEST_INTEGER)
-        return number, small & (overflow.unsigned(32) == 0)
 
 
 class Reader:
