@@ -58,13 +58,20 @@ def _constrained(
 ) -> Any:
     """The general way to the value or, with the suffix "_grad", to all results in one tuple."""
     named = {prefix + name: x for prefix, group in _groups(args) for name, x in group.items()}
-    call = functools.partial(_constrained, suffix, maximize, out, nan_policy, workers)
+    call = functools.partial(_through_front, suffix, maximize, out, nan_policy, workers)
     if (result := _containers.dispatch(call, named, out)) is not None:
         return result
     options = _arguments.check_direction(maximize), out, nan_policy, workers
     with default_float_mode():
         front = (_GRADIENT if suffix else _VALUE)[len(args)]
         return evaluate(front, named, _check_values, *options, in_place=not suffix)
+
+
+def _through_front(
+    suffix: str, maximize: bool, out: Any, nan_policy: str, workers: Any, *args: Any
+) -> Any:
+    front = (_GRADIENT if suffix else _VALUE)[len(args)]
+    return front.call(*args, maximize, out, nan_policy, workers)
 
 
 def _front(suffix: str, inputs: int) -> Front:

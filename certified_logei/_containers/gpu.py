@@ -11,7 +11,7 @@ from certified_logei._cuda import constrained, devices, elementwise
 _ON_DEVICE: dict[Any, Callable[..., list[Any]]] = {
     _elementwise._call: elementwise.evaluate,
     lognormal._from_best: elementwise.evaluate,
-    feasibility._constrained: constrained.evaluate,
+    feasibility._through_front: constrained.evaluate,
 }
 
 

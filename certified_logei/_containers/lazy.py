@@ -137,12 +137,13 @@ def apply(call: Callable[..., Any], arguments: Mapping[str, Any], axis: int | No
     if axis is not None:
         axis %= len(chunks)
         back = axis - len(chunks)
-        arguments, chunks = chunked_alike(
-            {
-                name: x.rechunk({back: -1}) if np.ndim(x) >= -back else x
-                for name, x in arguments.items()
-            }
-        )
+        if len(chunks[axis]) > 1:
+            arguments, chunks = chunked_alike(
+                {
+                    name: x.rechunk({back: -1}) if np.ndim(x) >= -back else x
+                    for name, x in arguments.items()
+                }
+            )
     layout = {name: getattr(x, "chunks", ()) for name, x in arguments.items()}
     first = examples[0] if isinstance(examples, tuple) else examples
     meta = (

@@ -1,4 +1,4 @@
-"""Selection across the chunks of Dask arrays: a tree of summaries, each of k rows."""
+"""Selection across the chunks of Dask arrays: a tree of summaries, each of about k rows."""
 
 import functools
 import uuid
@@ -30,7 +30,7 @@ def summary(new: Callable[[], Selection], arguments: Mapping[str, Any], workers:
     level = [entry for _, entry in lazy.chunk_tasks(task, arguments, chunks)]
     name, merged = f"top-k-{uuid.uuid4().hex}", functools.partial(_merged, new)
     layer: dict[Any, Any] = {}
-    while len(level) > 1:
+    while not layer or len(level) > 1:  # at least one merge, which ranks
         keys = [(name, len(layer) + i) for i in range(len(level))]
         layer.update(zip(keys, level, strict=True))
         level = [(merged, *keys[i : i + FAN_IN]) for i in range(0, len(keys), FAN_IN)]
@@ -47,7 +47,7 @@ def _of_chunk(
     mean, std, best = blocks
     with _threads.single_by_default():
         selection.add(mean, std, best, workers)
-    return selection.summary()
+    return selection.summary(is_final=False)
 
 
 def _merged(new: Callable[[], Selection], *summaries: Summary) -> Summary:

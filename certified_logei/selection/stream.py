@@ -54,11 +54,12 @@ class Selection:
         self._size += later.size
         self._exact &= later.exact
 
-    def summary(self) -> Summary:
-        """The best k so far, best first."""
+    def summary(self, is_final: bool = True) -> Summary:
+        """The best k so far, best first. If not final, up to twice as many, in any order."""
         with default_float_mode():
             self._trim()
-            self._rank()
+            if is_final or self._held > 2 * self.k:
+                self._rank()
         return Summary(self._size, self._kept[0], self._exact, self._invalid)
 
     def contenders(self) -> Array:
