@@ -130,7 +130,7 @@ def _scores(
         d_constraints = np.empty((filled, *shape), dtype)
         if rows:
             table, flat = _contiguous(samples, value).reshape(rows, q), levels.reshape(rows)
-            inputs = (table, stack.reshape(len(stack), rows, q), *temperatures, sign)
+            inputs = (table, flat, stack.reshape(len(stack), rows, q), *temperatures, sign)
             d_tables = (
                 d_samples.reshape(rows if depth else 0, q),
                 d_constraints.reshape(filled, rows, q),

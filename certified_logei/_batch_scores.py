@@ -2,11 +2,10 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 from numpy.typing import ArrayLike
 
 from certified_logei import _arguments
@@ -14,7 +13,6 @@ from certified_logei import _batch_arguments as rules
 from certified_logei._arguments import FLOAT32, FLOAT64, Array
 from certified_logei._batch_arguments import Shape, plain_floats
 from certified_logei_kernels import batch as kernels
-from certified_logei_kernels.caching import cached_jit
 from certified_logei_kernels.compiled import entry_point
 
 Constraints = Iterable[ArrayLike] | None
@@ -24,7 +22,21 @@ _NONE = {t.itemsize: [np.empty((0,) * rank, t) for rank in range(4)] for t in (F
 _NO_LIMITS: dict[str, Array] = {}
 
 
-def _settings(
+class _Plan(NamedTuple):
+    """All that `scores` can check and decide without the numbers."""
+
+    raises: bool
+    sign: float
+    etas: Array
+    tau_relu: float
+    tau_max: float
+    draw_levels: Callable[..., None]
+    average: Callable[..., bool]
+    table_shape: tuple[int, int]
+    per_draw: bool  # one incumbent for each draw, or one for all
+
+
+def _plan(
     shape: Shape,
     best_shape: Shape,
     itemsize: int,
@@ -32,8 +44,8 @@ def _settings(
     maximize: bool,
     nan_policy: str,
     smoothing: Smoothing,
-) -> tuple[Any, ...]:
-    """All that `scores` can check and decide without the numbers. `count` is of constraints."""
+) -> _Plan:
+    """`count` is of constraints."""
     raises, sign = _options(maximize, nan_policy)
     rules.check_samples(shape)
     rules.check_best("best", best_shape, shape)
@@ -43,11 +55,11 @@ def _settings(
     draw_levels = entry_point(kernels.draw_levels(8 * itemsize, rules.check_fat(fat)))
     average = entry_point(kernels.average_draws(8 * itemsize))
     table_shape = math.prod(shape[:-1]), shape[-1]
-    per_draw = len(best_shape) > 1 and math.prod(best_shape) == best_shape[0] > 1
-    return raises, sign, etas, tau_relu, tau_max, draw_levels, average, table_shape, per_draw
+    per_draw = math.prod(best_shape[1:]) == 1
+    return _Plan(raises, sign, etas, tau_relu, tau_max, draw_levels, average, table_shape, per_draw)
 
 
-_remembered_settings: Callable[..., tuple[Any, ...]] = functools.lru_cache(maxsize=256)(_settings)
+remembered_plan: Callable[..., _Plan] = functools.lru_cache(maxsize=256)(_plan)
 
 
 def _options(maximize: bool, nan_policy: str) -> tuple[bool, float]:
@@ -60,20 +72,6 @@ def _incumbents() -> Any:
     return entry_point(kernels.incumbents())
 
 
-@functools.cache
-def _repeater() -> Any:
-    """Each draw's incumbent for all its batches. NumPy broadcasts along a short axis slowly."""
-
-    def repeat(best: Array, levels: Array) -> None:
-        batches = len(levels) // len(best)
-        for draw in range(len(best)):
-            for batch in range(batches):
-                levels[np.uintp(draw * batches + batch)] = best[draw]
-
-    given = types.Array(types.float64, 1, "C", readonly=True)
-    return cached_jit(repeat, nogil=False).compile((given, types.float64[::1]))
-
-
 def scores(
     samples: ArrayLike,
     best: ArrayLike,
@@ -82,15 +80,13 @@ def scores(
     smoothing: Smoothing,
     nan_policy: str,
     depth: int,
-    out: Sequence[Array] = (),
 ) -> tuple[Array, Array, Array, Array]:
     """(value, d_samples, d_best in float64, d_constraints).
 
-    `depth` 0 fills the value alone, 1 all but d_constraints, and 2 everything. `out` may hold
-    contiguous arrays for the value and, at depth 1, d_samples.
+    `depth` 0 fills the value alone, 1 all but d_constraints, and 2 everything.
     """
     y, incumbent = plain_floats("samples", samples), plain_floats("best", best)
-    shape, dtype, itemsize, limits = y.shape, y.dtype, y.itemsize, _NO_LIMITS
+    shape, dtype, limits = y.shape, y.dtype, _NO_LIMITS
     if constraints is not None:
         rules.check_samples(shape)
         limits = rules.listed("constraints", constraints, shape, plain_floats)
@@ -100,31 +96,59 @@ def scores(
         and type(maximize) is type(fat) is bool
         and type(nan_policy) is str
     )
-    raises, sign, etas, tau_relu, tau_max, draw_levels, average, table_shape, per_draw = (
-        _remembered_settings if are_plain else _settings
-    )(shape, incumbent.shape, itemsize, len(limits), maximize, nan_policy, smoothing)
-
-    value, levels = out[0] if out else np.empty(shape[1:-1], dtype), np.empty(shape[:-1])
-    flat, valid = levels.ravel(), False
-    if per_draw and incumbent.dtype is FLOAT64:
-        _repeater()(incumbent.ravel(), flat)
-    else:
-        levels[...] = incumbent
-    _, _, d_samples, d_constraints = _, _, d_table, d_tables = _NONE[itemsize]
-    if depth:
-        d_samples = out[1] if out else np.empty(shape, dtype)
-        d_table = d_samples.reshape(table_shape)
-    if depth == 2:
-        d_constraints = np.empty((len(limits), *shape), dtype)
-        d_tables = d_constraints.reshape(len(limits), *table_shape)
-    if table_shape[0]:
-        stack = rules.stacked(limits, shape) if limits else _NONE[8][3]
-        table = y.ravel().reshape(table_shape)
-        draw_levels(table, stack, etas, tau_relu, tau_max, sign, flat, d_table, d_tables)
-        valid = average(flat, sign, value.ravel(), d_table, d_tables)
-    if raises and not valid:
+    plan = (remembered_plan if are_plain else _plan)(
+        shape, incumbent.shape, y.itemsize, len(limits), maximize, nan_policy, smoothing
+    )
+    value, nothing = np.empty(shape[1:-1], dtype), _NONE[y.itemsize]
+    d_samples = np.empty(shape, dtype) if depth else nothing[2]
+    d_constraints = np.empty((len(limits), *shape), dtype) if depth == 2 else nothing[3]
+    valid, d_best = fill(plan, y, incumbent, limits, value, d_samples, d_constraints)
+    if plan.raises and not valid:
         _arguments.check_values({"samples": y, "best": incumbent, **limits})
-    return value, d_samples, levels, d_constraints
+    return value, d_samples, d_best, d_constraints
+
+
+def fill(
+    plan: _Plan,
+    samples: Array,
+    best: Array,
+    limits: Mapping[str, Array],
+    value: Array,
+    d_samples: Array | None = None,
+    d_constraints: Array | None = None,
+) -> tuple[bool, Array]:
+    """Fill the contiguous results that are not empty. Gives whether all is valid, and d_best."""
+    _, sign, etas, tau_relu, tau_max, draw_levels, average, table_shape, per_draw = plan
+    levels = np.empty(samples.shape[:-1])
+    if not table_shape[0]:
+        return False, levels
+    flat = levels.ravel()
+    if per_draw and best.dtype is FLOAT64:
+        incumbents = best.ravel()
+    else:
+        levels[...], incumbents = best, flat
+    _, _, d_table, d_tables = _NONE[samples.itemsize]
+    if d_samples is not None and d_samples.size:
+        d_table = d_samples.reshape(table_shape)
+    if d_constraints is not None and d_constraints.size:
+        d_tables = d_constraints.reshape(len(limits), *table_shape)
+    stack = rules.stacked(limits, samples.shape) if limits else _NONE[8][3]
+    table = samples.ravel().reshape(table_shape)
+    draw_levels(table, incumbents, stack, etas, tau_relu, tau_max, sign, flat, d_table, d_tables)
+    return average(flat, sign, value.ravel(), d_table, d_tables), levels
+
+
+def fill_best(
+    baseline: Array,
+    sign: float,
+    best: Array,
+    stack: Array = _NONE[8][3],
+    shares: Array = _NONE[8][2],
+) -> bool:
+    """Replace each fallback in `best` by the best feasible point. Says whether none is NaN."""
+    table = np.ascontiguousarray(baseline, FLOAT64).reshape(best.size, baseline.shape[-1])
+    valid: bool = _incumbents()(table, stack, sign, best.ravel(), shares)
+    return valid
 
 
 def noisy_arguments(
@@ -158,12 +182,9 @@ def noisy_arguments(
         best.reshape(given[:-1])[...] = fallback
     raises, sign = _options(maximize, nan_policy)
 
-    table = np.ascontiguousarray(observed, FLOAT64)
-    if table.ndim > 2:
-        table = table.reshape(best.size, given[-1])
     stack = rules.stacked(known, given) if known else _NONE[8][3]
-    shares = np.empty(table.shape) if with_shares else _NONE[8][2]
-    valid = _incumbents()(table, stack, sign, best.ravel(), shares)
+    shares = np.empty((best.size, given[-1])) if with_shares else _NONE[8][2]
+    valid = fill_best(observed, sign, best, stack, shares)
     if raises and fallback is not None:
         _arguments.check_values({"fallback": np.asarray(fallback)})
     if raises and not valid:

@@ -244,6 +244,21 @@ def test_same_bits_in_any_batch_and_layout(dtype):
     )
 
 
+@pytest.mark.parametrize("q", [1, 4])
+@pytest.mark.parametrize("batches", [1, 3, 10, 40, 300])
+def test_same_bits_for_any_number_of_batches_and_form_of_best(batches, q):
+    rng = np.random.default_rng(4)
+    samples, best = rng.normal(size=(77, batches, q)), rng.normal(size=(77, 1))
+    samples[5, 0, 0] = best[5, 0] + 1e-6  # in the bend of the softplus
+    value, slopes = q_log_ei_grad(samples, best)
+    for found in (
+        q_log_ei_grad(samples, best.repeat(batches, 1)),
+        q_log_ei_grad(samples[:, -1:], best),
+    ):
+        np.testing.assert_array_equal(found[0], value[-len(found[0]) :])
+        np.testing.assert_array_equal(found[1], slopes[:, -len(found[0]) :])
+
+
 def test_out_may_replace_the_samples():
     samples = np.random.default_rng(4).normal(size=(9, 2, 3))
     wanted, out = q_log_ei_grad(samples, 0.0), (np.empty(2), samples)

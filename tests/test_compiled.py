@@ -200,6 +200,11 @@ def test_no_writable_cache_directory(package):
     assert not list(package.parent.rglob("*.nbi"))
 
 
+def test_a_user_may_turn_off_numbas_compiler(package):
+    value, cached = score_with(package, NUMBA_DISABLE_JIT="1")
+    assert (value,) == interpret(catalog.program("log_h", 32), [-3.0]) and not cached
+
+
 def test_coefficients_are_the_generators():
     generator = runpy.run_path(str(ROOT / "kernels" / "generate_coefficients.py"))
     assert generator["source"]() == Path(coefficients.__file__).read_text()

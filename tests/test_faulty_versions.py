@@ -11,7 +11,7 @@ from certified_logei._elementwise import front_of
 from certified_logei.audit import own
 from certified_logei.audit.settings import Case, Settings
 from certified_logei.certify import samples
-from certified_logei_kernels import catalog, element, loop
+from certified_logei_kernels import catalog, choice, element
 from certified_logei_kernels.simplify import versions
 
 WHOLE, SHORTER = 0, 1
@@ -39,7 +39,7 @@ def miscompile(monkeypatch, writer, version):
 
 
 @pytest.mark.parametrize("version", [WHOLE, SHORTER])
-@pytest.mark.parametrize("writer", [loop, element], ids=["arrays", "scalars"])
+@pytest.mark.parametrize("writer", [choice, element], ids=["arrays", "scalars"])
 @np.errstate(all="ignore")
 def test_the_audit_finds_it(monkeypatch, writer, version):
     case = Case(Settings(function="log_ei"), "float64")
@@ -56,5 +56,5 @@ def test_the_samples_show_it(monkeypatch, version):
 
     monkeypatch.setattr(samples, "COUNT", 60)
     assert worst() <= cl.error_bound("log_ei")
-    miscompile(monkeypatch, loop, version)
+    miscompile(monkeypatch, choice, version)
     assert worst() > 1000

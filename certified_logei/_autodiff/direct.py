@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from certified_logei import _batch_scores as batch
 from certified_logei import feasibility, lognormal, noisy
 from certified_logei._arguments import FLOAT32, FLOAT64, Array, adapts
 from certified_logei._autodiff.operation import Operation, padded
 from certified_logei._autodiff.partials import evaluate
 from certified_logei._batch_arguments import ETA
-from certified_logei._batch_scores import noisy_arguments, scores
 from certified_logei._elementwise import front_of
 from certified_logei._front import Front
 from certified_logei._front.capi import ONLY_FILL
@@ -80,12 +80,16 @@ def _filler(operation: Operation, wanted: tuple[bool, ...]) -> Fill | None:
         if samples.ndim + axis:  # vmap's axes come before the draws
             return False
         if name == "q_log_nei":
-            best = noisy_arguments(samples, best, None, None, None, maximize, nan_policy, False)[1]
+            baseline, best = best, np.empty(best.shape[:-1])
+            if not (baseline.size and batch.fill_best(baseline, 1.0 if maximize else -1.0, best)):
+                return False
         elif best.ndim:
             best = best[..., 0]
-        smoothing = variant == "fat", float(tau_relu), float(tau_max), ETA
-        scores(samples, best, None, maximize, smoothing, nan_policy, int(gradient), out)
-        return True
+        smoothing = variant == "fat", tau_relu.item(), tau_max.item(), ETA
+        plan = batch.remembered_plan(
+            samples.shape, best.shape, samples.itemsize, 0, maximize, nan_policy, smoothing
+        )
+        return batch.fill(plan, samples, best, {}, *out)[0] or propagates
 
     return of_terms if name == "log_nei" else of_draws if len(wanted) == 4 else None
 

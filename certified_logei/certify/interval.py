@@ -124,5 +124,6 @@ class Interval(NamedTuple):
 
 def rounded_up(x: float) -> float:
     """A figure to print: at least x, in two or three digits."""
+    x = max(x, 1e-30) if x > 0 else x  # a subnormal float has too few digits
     with decimal.localcontext(prec=3 if x >= 1 else 2, rounding=decimal.ROUND_CEILING):
         return float(+decimal.Decimal(repr(x)))

@@ -14,9 +14,9 @@ import numpy as np
 from numba import types
 
 from certified_logei_kernels import batch_terms as terms
-from certified_logei_kernels.caching import cached_jit
+from certified_logei_kernels.caching import cached_jit, jit_enabled
 from certified_logei_kernels.compiled import FLOATS, evaluate, evaluate_arrays, register
-from certified_logei_kernels.tiles import Array, borrowed, fill, helper, release, scratch
+from certified_logei_kernels.tiles import SHORT_RUN, Array, borrowed, fill, helper, release, scratch
 
 TILE = 256  # rows
 VECTOR = 32  # rows; whole vectors are read in place
@@ -39,13 +39,31 @@ def _tile_width(rows: int) -> int:
     return rows if rows < VECTOR else -(-rows // (tiles * VECTOR)) * VECTOR
 
 
+@helper
+def _repeat(values: Array, times: int, start: int, sign: float, lane: Array) -> None:
+    """sign * np.repeat(values, times), from `start` on."""
+    index, used = divmod(start, times)
+    if times == 1:
+        for i in range(len(lane)):
+            lane[i] = sign * values[np.uintp(start + i)]
+    elif used + len(lane) <= times:
+        fill(lane, sign * values[index])
+    else:
+        for i in range(len(lane)):
+            lane[i], used = sign * values[np.uintp(index)], used + 1
+            index, used = (index + 1, 0) if used == times else (index, used)
+
+
 def _for_rows_of(step: Callable[..., None]) -> Any:
     """`step(q, ...)`, with q a constant if it is small: then rows move by shuffles, not gathers."""
     # Inlined by Numba itself: LLVM would first optimise the loop for any q.
-    inlined = numba.njit(step, inline="always")
+    with jit_enabled():
+        inlined = numba.njit(step, inline="always")
 
     def dispatch(q: int, source: Array, factor: Any, target: Array) -> None:
-        if q == 2:
+        if q == 1:
+            inlined(np.intp(1), source, factor, target)
+        elif q == 2:
             inlined(np.intp(2), source, factor, target)
         elif q == 3:
             inlined(np.intp(3), source, factor, target)
@@ -94,10 +112,10 @@ def _scale_and_sum(q: int, factors: Array, sign: float, rows: Array) -> None:
 
 @functools.cache
 def draw_levels(bits: int, fat: bool) -> Any:
-    """A dispatcher that turns `levels` from each row's incumbent into its smoothed log utility.
+    """A dispatcher that puts each row's smoothed log utility in `levels`.
 
-    `sign` is -1 to minimise. Unless `d_samples` is empty, it and `d_constraints` receive the
-    derivatives of each row's level.
+    Each of `incumbents` serves an equal run of rows; it may be `levels` itself. `sign` is -1 to
+    minimise. Unless `d_samples` is empty, it and `d_constraints` receive each level's derivatives.
     """
     feasibility = register(terms.program(terms.feasibility, bits, fat=fat))
     free = register(terms.program(terms.utility, bits, fat=fat, constrained=False))
@@ -108,6 +126,7 @@ def draw_levels(bits: int, fat: bool) -> Any:
 
     def levels_of_draws(
         samples: Array,
+        incumbents: Array,
         constraints: Array,
         eta: Array,
         tau_relu: float,
@@ -121,7 +140,8 @@ def draw_levels(bits: int, fat: bool) -> Any:
         width = _tile_width(rows)
         owner = scratch(13 + 3 * q + count * (q + 2), width)
         lanes = borrowed(owner)
-        fill(lanes.reshape(-1), 0.0)
+        fill(lanes[0], 0.0)  # and the other inputs, which a short tile leaves partly unset
+        fill(lanes[13 + 2 * q :].reshape(-1), 0.0)
         best, factor, exponent, penalty = lanes[0], lanes[1], lanes[2], lanes[3]
         top, lead, total, surplus, leaders = lanes[4], lanes[5], lanes[6], lanes[7], lanes[8]
         relu, inverse_relu, tau, inverse_tau = lanes[9], lanes[10], lanes[11], lanes[12]
@@ -142,8 +162,7 @@ def draw_levels(bits: int, fat: bool) -> Any:
             _to_lanes(q, samples[tile].reshape(-1), sign, rank)
             for k in range(count):
                 _to_lanes(q, constraints[k, tile].reshape(-1), 1.0, constraint_slope[k * q :])
-            for i in range(live):
-                best[i] = sign * tile_levels[i]
+            _repeat(incumbents, rows // len(incumbents), start, sign, best[:live])
             for i in range(width):
                 top[i] = lead[i] = -math.inf
                 total[i] = surplus[i] = leaders[i] = 0.0
@@ -186,6 +205,7 @@ def draw_levels(bits: int, fat: bool) -> Any:
         levels_of_draws,
         (bits, fat),
         _array(result, 2, readonly=True),
+        _array(double, 1, readonly=True),
         _array(double, 3),
         _array(double, 1),
         *[double] * 3,
@@ -193,6 +213,32 @@ def draw_levels(bits: int, fat: bool) -> Any:
         _array(result, 2),
         _array(result, 3),
     )
+
+
+@helper
+def _plus(pair: tuple[float, float], term: float) -> tuple[float, float]:
+    """Knuth's two-sum: the error must not grow with the draws."""
+    before, low = pair
+    after = before + term
+    part = after - before
+    return after, low + ((before - (after - part)) + (term - part))
+
+
+@helper
+def _add_draws(weights: Array, total: Array, low: Array) -> None:
+    """In the order of the draws, so that a batch's sum does not depend on the other batches."""
+    batches = len(total)
+    if batches < SHORT_RUN:  # the sums stay in registers
+        for b in range(batches):
+            pair = total[b], low[b]
+            for i in range(b, len(weights), batches):
+                pair = _plus(pair, weights[np.uintp(i)])
+            total[b], low[b] = pair
+        return
+    for start in range(0, len(weights), batches):
+        draw = weights[start:]
+        for b in range(batches):
+            total[b], low[b] = _plus((total[b], low[b]), draw[b])
 
 
 @functools.cache
@@ -208,38 +254,47 @@ def average_draws(bits: int) -> Any:
     def average(
         levels: Array, sign: float, values: Array, d_samples: Array, d_constraints: Array
     ) -> bool:
-        batches = len(values)
-        table = levels.reshape(-1, batches)
-        sums = np.zeros((3, batches))
+        batches, flat = len(values), borrowed(levels)
+        draws = len(flat) // batches
+        # Several whole draws at a time, so that few batches still fill vectors.
+        width = batches * (VECTOR if batches < VECTOR else 1)
+        owner = np.zeros((3, width))
+        sums = borrowed(owner)
         top, total, low = sums[0], sums[1], sums[2]
         fill(top, -math.inf)
-        for s in range(len(table)):
-            for b in range(batches):
-                top[b] = table[s, b] if table[s, b] > top[b] else top[b]
-        for s in range(len(table)):
-            for b in range(batches):
-                table[s, b] = top[b] - table[s, b]
-        evaluate_arrays(weight, (levels, levels))
-        for s in range(len(table)):
-            for b in range(batches):  # Knuth's two-sum: the error must not grow with the draws
-                before, term = total[b], table[s, b]
-                total[b] = after = before + term
-                part = after - before
-                low[b] += (before - (after - part)) + (term - part)
+        for start in range(0, len(flat), width):
+            run = flat[start : start + width]
+            for i in range(len(run)):
+                top[i] = run[i] if run[i] > top[i] else top[i]
+        for b in range(batches):
+            most = top[b]
+            for i in range(b + batches, width, batches):
+                most = top[i] if top[i] > most else most
+            for i in range(b, width, batches):
+                top[i] = most
+        for start in range(0, len(flat), width):
+            run = flat[start : start + width]
+            for i in range(len(run)):
+                run[i] = top[i] - run[i]
+            evaluate_arrays(weight, (run, run))
+            _add_draws(run, total[:batches], low)
         valid = True
         for b in range(batches):
-            (value,) = evaluate(log_mean, (top[b], total[b] + low[b], len(table)))
-            values[b], total[b] = value, 1 / (total[b] + low[b])
+            (value,) = evaluate(log_mean, (top[b], total[b] + low[b], draws))
+            values[b], inverse = value, 1 / (total[b] + low[b])
             valid &= not math.isnan(value)
+            for i in range(b, width, batches):
+                total[i] = inverse
 
-        if len(d_samples):
-            for s in range(len(table)):
-                for b in range(batches):
-                    table[s, b] *= total[b]
-            q = d_samples.shape[1]
+        q = d_samples.shape[1]
+        for start in range(0, len(flat) if len(d_samples) else 0, width):
+            run, rows = flat[start : start + width], slice(start, start + width)
+            for i in range(len(run)):
+                run[i] *= total[i]
             for k in range(len(d_constraints)):
-                _scale_rows(q, levels, 1.0, d_constraints[k].reshape(-1))
-            _scale_and_sum(q, levels, sign, d_samples.reshape(-1))
+                _scale_rows(q, run, 1.0, borrowed(d_constraints)[k, rows].reshape(-1))
+            _scale_and_sum(q, run, sign, borrowed(d_samples)[rows].reshape(-1))
+        release(owner)
         return valid
 
     result, double = FLOATS[bits], types.float64

@@ -8,12 +8,13 @@ import functools
 import math
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, cast
 
 from certified_logei_kernels.coefficients import FLOAT32, FLOAT64
 from certified_logei_kernels.exp import exp_pair
 from certified_logei_kernels.formats import Format
-from certified_logei_kernels.graph import Program, Real, real, trace
+from certified_logei_kernels.graph import Condition, Fork, Program, Real, real, trace
 from certified_logei_kernels.log import LOG1P_RANGE, log1p_small, log_plus
 from certified_logei_kernels.primitives import (
     ONE,
@@ -99,6 +100,12 @@ def feasibility(
     return factor, exponent + k_smooth + k_factor, penalty, -slope * inverse_eta
 
 
+def _half_gap(sample: Real, best: Real, two_over_tau: Real) -> tuple[Real, Condition]:
+    """Half the improvement, which cannot overflow, and whether it lies in the softplus's bend."""
+    half_gap = fma(0.5, sample, -0.5 * best)
+    return half_gap, abs(half_gap) * two_over_tau < SOFTPLUS_ENDS
+
+
 def utility(
     fmt: Format,
     sample: Real,
@@ -121,15 +128,16 @@ def utility(
     """
     if not constrained:
         factor, exponent, penalty = ONE, ZERO, ZERO
-    half_gap = fma(0.5, sample, -0.5 * best)  # cannot overflow
+    half_gap, near = _half_gap(sample, best, two_over_tau)
     improves = half_gap > 0.0
     size, k = _within_far(abs(half_gap))
     a = size * two_over_tau
-    excess, k_decay = exp_pair(fmt, Pair(-minimum(a, SOFTPLUS_ENDS)))
+    excess, k_decay = exp_pair(fmt, Pair(-select(near, a, SOFTPLUS_ENDS)))
     decay = (1.0 + excess) * power_of_two(k_decay)
+    bend = _log1p(fmt, decay)
     if fat:
-        decay = select(a < SOFTPLUS_ENDS, decay, 0.0)
-    softplus = select(improves, a, 0.0) + _log1p(fmt, decay)
+        decay, bend = select(near, decay, 0.0), select(near, bend, 0.0)
+    softplus = select(improves, a, 0.0) + bend
     odds, both = select(improves, 1.0, decay), 1.0 + decay  # the logistic function is odds / both
     if fat:
         w = fma(a, a, 1.0)
@@ -206,8 +214,12 @@ def log_mean(fmt: Format, top: Real, total: Real, count: Real) -> Real:
 @functools.cache
 def program(kernel: Callable[..., Any], bits: int = 64, **options: bool) -> Program:
     """The traced piece. `bits` picks the accuracy of exp and log; the results stay float64."""
-    if bits == 64:
-        return trace(kernel, FLOAT64, **options)
-    traced = trace(kernel, FLOAT32, **options)
-    unrounded = tuple(cast(Real, narrowed.args[0]) for narrowed in traced.outputs)
-    return Program(traced.name, FLOAT64, traced.inputs, unrounded)
+    traced = trace(kernel, FLOAT64 if bits == 64 else FLOAT32, **options)
+    if bits == 32:
+        unrounded = tuple(cast(Real, narrowed.args[0]) for narrowed in traced.outputs)
+        traced = replace(traced, format=FLOAT64, outputs=unrounded)
+    if kernel is not utility:
+        return traced
+    sample, best, _, two_over_tau, *_ = traced.inputs
+    half_gap, near = _half_gap(sample, best, two_over_tau)
+    return replace(traced, fork=Fork(~near & ~(abs(half_gap) > FAR), is_lopsided=True))

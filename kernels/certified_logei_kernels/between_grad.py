@@ -5,8 +5,8 @@ import math
 from certified_logei_kernels.between import parts
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Real
-from certified_logei_kernels.mills import PEAK_DENSITY, decay
-from certified_logei_kernels.primitives import ONE, Pair, nan_unless, scale, select
+from certified_logei_kernels.mills import PEAK_DENSITY, loss
+from certified_logei_kernels.primitives import ONE, nan_unless, scale, select
 from certified_logei_kernels.scaled import Scaled, select_scaled
 from certified_logei_kernels.tail import TAIL_CAP
 from certified_logei_kernels.wide import add, distance, widen_std
@@ -29,7 +29,7 @@ def log_prob_between_grad(
     # Inside, the densities at the two ends may cancel.
     finite = (p.near < TAIL_CAP) & (p.step < TAIL_CAP)
     offset = (p.step - p.near) + select(finite, p.second.z.low - p.first.z.low, 0.0)
-    lost = decay(fmt, Pair(0.5 * abs(offset) * (p.near + p.step))).lost
+    lost = loss(fmt, 0.5 * abs(offset) * (p.near + p.step))
     drop = select_scaled(offset < 0.0, p.across.wide, p.back.wide) * Scaled(lost)
     size = select_scaled(at_point, a, select_scaled(p.inside, drop, Scaled(p.across.lost)) * weight)
     rises = (at_point & (gap >= 0.0)) | (

@@ -1,123 +1,139 @@
 """A program over one contiguous block of elements, as vector loops in LLVM IR."""
 
-import functools
-import math
+import contextlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from llvmlite import ir
 from numba.core import cgutils
 
 from certified_logei_kernels.graph import Node, Program, perform
-from certified_logei_kernels.llvm import BIT, INT64, Emitter, Value
-from certified_logei_kernels.ranges import Range
+from certified_logei_kernels.llvm import BIT, BYTES, DOUBLE, INT32, INT64, Emitter, Value
 from certified_logei_kernels.schedule import passes
 from certified_logei_kernels.watch import Watch
 
 BLOCK = 256  # elements; what the passes hand on stays in the first-level cache
-
-
-def new_buffer(builder: ir.IRBuilder, element: ir.Type) -> Value:
-    with builder.goto_entry_block():
-        buffer = builder.alloca(element, BLOCK)
-        buffer.align = 64
-    return buffer
+REGISTERS = 2  # at a time, which hides latency; more would spill
+CACHE_LINE = 64
+Vectors = Sequence[Value]  # one for each register
+Look = Callable[[Vectors, Vectors], None]  # gets a step's first result, and its indices
 
 
 class BlockWriter:
-    """Writes loops over `count` elements, a whole number of vectors, of each operand's `data`."""
+    """Writes loops over a whole number of steps, and at most `BLOCK` elements.
 
-    def __init__(self, machine: Emitter, count: Value, data: Sequence[Value]) -> None:
-        self.machine, self.builder, self.count, self.data = machine, machine.builder, count, data
+    A step is `REGISTERS` vectors, each written on its own: for one longer vector without AVX-512,
+    LLVM would pack and unpack every condition.
+    """
+
+    def __init__(self, machine: Emitter) -> None:
+        self.machine, self.builder = machine, machine.builder
+        self.step = REGISTERS * machine.target.doubles
         self._spare: dict[ir.Type, list[Value]] = defaultdict(list)
 
-    def _vector_at(self, data: Value, index: Value) -> Value:
-        vector = self.machine.wide(data.type.pointee)
+    def new_buffer(self, element: ir.Type, extra: int = 0) -> Value:
+        with self.builder.goto_entry_block():
+            buffer = self.builder.alloca(element, BLOCK + extra)
+            buffer.align = CACHE_LINE
+        return buffer
+
+    def vector_at(self, data: Value, index: Value, lanes: int | None = None) -> Value:
+        vector = ir.VectorType(data.type.pointee, lanes or self.machine.lanes)
         return self.builder.bitcast(self.builder.gep(data, [index]), vector.as_pointer())
 
-    def _load(self, data: Value, index: Value) -> Value:
-        return self.builder.load(self._vector_at(data, index), align=1)
+    @contextlib.contextmanager
+    def steps(
+        self, count: Value, streams: Sequence[Value] = (), watch: Watch | None = None
+    ) -> Iterator[Vectors]:
+        """A loop, and the index of each vector in a step. The next block continues `streams`."""
+        b, lanes = self.builder, self.machine.target.doubles
+        with cgutils.for_range_slice(b, INT64(0), count, INT64(self.step)) as (first, _):
+            for stream in streams:
+                self._prefetch(stream, first)
+            yield [b.add(first, INT64(offset)) for offset in range(0, self.step, lanes)]
+            if watch:  # last, or LLVM would cut the loop's own vectors out of the watch's
+                watch.see(first, self.step)
+        if watch:
+            watch.leave_if_outside()
 
-    def _store(self, value: Value, data: Value, index: Value) -> None:
-        self.builder.store(value, self._vector_at(data, index), align=1)
+    def load(self, data: Value, step: Vectors) -> Vectors:
+        places = (self.vector_at(data, index) for index in step)
+        return [self.machine.from_memory(self.builder.load(x, align=1)) for x in places]
+
+    def _store(self, vectors: Vectors, data: Value, step: Vectors) -> None:
+        for vector, index in zip(vectors, step, strict=True):
+            value = self.machine.to_memory(vector, data.type.pointee)
+            self.builder.store(value, self.vector_at(data, index), align=1)
+
+    def _prefetch(self, data: Value, index: Value) -> None:
+        """The same step of the next block. Left alone, a processor fetches only during one pass."""
+        b = self.builder
+        ahead = b.bitcast(b.gep(data, [b.add(index, INT64(BLOCK))]), BYTES)
+        signature = ir.FunctionType(ir.VoidType(), [BYTES, INT32, INT32, INT32])
+        prefetch = cgutils.get_or_insert_function(b.module, signature, "llvm.prefetch.p0")
+        for offset in range(0, self.step * (8 if data.type.pointee == DOUBLE else 4), CACHE_LINE):
+            b.call(prefetch, [b.gep(ahead, [INT64(offset)]), INT32(0), INT32(3), INT32(1)])
 
     def write(
-        self, program: Program, ranges: Mapping[str, Range] = {}, give_up: ir.Block = None
-    ) -> Value:
-        """Run an inlined program, and say whether a first result is NaN.
+        self,
+        program: Program,
+        count: Value,
+        data: Sequence[Value],
+        streams: Sequence[Value] = (),
+        look: Look | None = None,
+        watch: Watch | None = None,
+    ) -> None:
+        """Run an inlined program on the `data` of its inputs, and of any outputs that have some.
 
-        If an input leaves its range, it jumps to `give_up` after the first pass. Results are
-        written in the last pass, after every read, so they may replace an input.
+        `watch` acts after the first pass. Results are written in a later, last pass, after every
+        read, so they may replace an input.
         """
-        b, machine = self.builder, self.machine
-        stored: dict[Node, Value] = dict(zip(program.inputs, self.data, strict=False))
-        watches = [
-            (data, Watch(machine, data.type.pointee, ranges[node.detail]))
-            for node, data in stored.items()
-            if node.detail in ranges
-        ]
-        # Inputs within their ranges are valid, and no kernel gives NaN for those.
-        may_give_nan = len(watches) < len(program.inputs) or any(
-            node.op == "constant" and math.isnan(node.detail) for node in program.nodes
-        )
-        nans = cgutils.alloca_once_value(b, ir.Constant(machine.wide(BIT), None))
-        groups = passes(program)
-        groups = [[]] * (1 + bool(watches) - len(groups)) + groups
+        stored: dict[Node, Value] = dict(zip(program.inputs, data, strict=False))
+        groups, targets = passes(program, self.machine.target), data[len(program.inputs) :]
+        groups = [[]] * (1 + bool(watch and targets) - len(groups)) + groups
         for number, group in enumerate(groups, start=1):
             results = program.outputs if number == len(groups) else ()
             later = {arg for each in groups[number:] for node in each for arg in node.args}
-            with cgutils.for_range_slice(b, INT64(0), self.count, INT64(machine.lanes)) as (i, _):
-                for data, watch in watches:
-                    watch.see(self._load(data, i))
-                values = self._operands([x for node in group for x in node.args], stored, i)
-                values |= self._operands(results, stored, i)
-                self._run(
-                    group, values, stored, set() if results else later | {*program.outputs}, i
-                )
-                for node, data in zip(results, self.data[len(program.inputs) :], strict=False):
-                    is_wide = values[node].type.element != data.type.pointee
-                    self._store(machine.narrow(values[node]) if is_wide else values[node], data, i)
-                if results and may_give_nan:
-                    is_nan = b.fcmp_unordered("uno", values[results[0]], values[results[0]])
-                    b.store(b.or_(b.load(nans), is_nan), nans)
-            if watches:
-                with b.if_then(
-                    functools.reduce(b.or_, [each.saw_outside() for _, each in watches])
-                ):
-                    b.branch(give_up)
-                watches = []
-        flags = b.bitcast(b.load(nans), ir.IntType(machine.lanes))
-        return b.icmp_unsigned("!=", flags, flags.type(0))
+            share = streams[number % len(groups) :: len(groups)]
+            with self.steps(count, share, watch if number == 1 else None) as step:
+                values = self._operands([x for node in group for x in node.args], stored, step)
+                values |= self._operands(results, stored, step)
+                wanted = set() if results else later | {*program.outputs}
+                self._run(group, values, stored, wanted, step)
+                for node, target in zip(results, targets, strict=False):
+                    self._store(values[node], target, step)
+                if look and results:
+                    look(values[results[0]], step)
 
     def _operands(
-        self, nodes: Sequence[Node], stored: Mapping[Node, Value], index: Value
-    ) -> dict[Node, Value]:
+        self, nodes: Sequence[Node], stored: Mapping[Node, Value], step: Vectors
+    ) -> dict[Node, Vectors]:
         """Those of `nodes` that are constants, inputs or results of earlier passes."""
-        values = {}
+        values: dict[Node, Vectors] = {}
         for node in dict.fromkeys(nodes):
             if node.op == "constant":
-                values[node] = self.machine.constant(node.detail)
+                values[node] = [self.machine.constant(node.detail)] * REGISTERS
             elif node in stored:
-                value = self._load(stored[node], index)
-                values[node] = value if value.type.element == BIT else self.machine.widen(value)
+                values[node] = self.load(stored[node], step)
         return values
 
     def _run(
         self,
         group: Sequence[Node],
-        values: dict[Node, Value],
+        values: dict[Node, Vectors],
         stored: dict[Node, Value],
         wanted: set[Node],
-        index: Value,
+        step: Vectors,
     ) -> None:
         """One pass. What is `wanted` later goes to a buffer that is no longer needed, if any."""
         for node in [x for x in stored if x not in wanted and x.op != "input"]:
             self._spare[stored[node].type.pointee].append(stored.pop(node))
         for node in group:
-            value = values[node] = perform(node, self.machine, [values[x] for x in node.args])
+            operands = zip(*(values[x] for x in node.args), strict=True)
+            values[node] = [perform(node, self.machine, each) for each in operands]
             if node in wanted:
-                spare = self._spare[value.type.element]
-                stored[node] = (
-                    spare.pop() if spare else new_buffer(self.builder, value.type.element)
-                )
-                self._store(value, stored[node], index)
+                element = values[node][0].type.element
+                element = self.machine.flag if element == BIT else element
+                spare = self._spare[element]
+                stored[node] = spare.pop() if spare else self.new_buffer(element)
+                self._store(values[node], stored[node], step)

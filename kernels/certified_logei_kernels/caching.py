@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 
@@ -43,6 +44,17 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return super().load_overload(sig, _LoadingContext(target_context))
 
 
+@contextlib.contextmanager
+def jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging a user's code. The kernels exist only compiled."""
+    with global_compiler_lock:
+        disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            numba.config.DISABLE_JIT = disabled
+
+
 def cached_jit(function: Callable[..., Any], key: object = None, *, nogil: bool = True) -> Any:
     """`numba.njit`, cached on disk where a directory is writable.
 
@@ -51,7 +63,9 @@ def cached_jit(function: Callable[..., Any], key: object = None, *, nogil: bool 
     """
     name = hashlib.sha256(repr((source_digest(), key)).encode()).hexdigest()[:24]
     function.__qualname__ = f"{function.__name__}_{name}"
-    dispatcher = numba.njit(function, nogil=nogil, fastmath=False, error_model="numpy")
+    with jit_enabled():
+        dispatcher = numba.njit(function, nogil=nogil, fastmath=False, error_model="numpy")
+    dispatcher.compile = jit_enabled()(dispatcher.compile)
     with contextlib.suppress(RuntimeError):  # no directory is writable
         dispatcher._cache = _Cache(function)
     return dispatcher

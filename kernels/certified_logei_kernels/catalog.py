@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from certified_logei_kernels import (
@@ -14,10 +15,11 @@ from certified_logei_kernels import (
     lognormal,
     lognormal_grad,
     rounded_log,
+    standardise,
     sums,
 )
 from certified_logei_kernels.coefficients import FORMATS
-from certified_logei_kernels.graph import Program, trace
+from certified_logei_kernels.graph import Fork, Program, trace
 
 FORMAT_BY_BITS = {fmt.bits: fmt for fmt in FORMATS}
 KERNELS: dict[str, Callable[..., Any]] = {
@@ -51,6 +53,14 @@ STEPS: dict[str, Callable[..., Any]] = {
         sums.remote_slopes,
     )
 }
+# Conditions whose two sides share so little work that it may pay to run them apart.
+FORKS: dict[str, Callable[..., Fork]] = {
+    "log_pi": lambda *args: Fork(standardise.standardise(*args).improves),
+    "log_prob_between": lambda *args: Fork(between.parts(*args).inside),
+    "log_ei_lognormal": lambda *args: Fork(lognormal.parts(*args).in_tail),
+    "ei_lognormal": lambda *args: Fork(lognormal.parts(*args).in_tail),
+    "term_slopes": sums.none_improves,
+}
 
 
 def has_direction(name: str) -> bool:
@@ -62,4 +72,7 @@ def has_direction(name: str) -> bool:
 def program(name: str, bits: int, maximize: bool = True) -> Program:
     """The traced kernel. Its inputs are float64 and its results have `bits` bits."""
     options = {"maximize": maximize} if has_direction(name) else {}
-    return trace((KERNELS | STEPS)[name], FORMAT_BY_BITS[bits], **options)
+    traced = trace((KERNELS | STEPS)[name], FORMAT_BY_BITS[bits], **options)
+    if (family := name.removesuffix("_grad")) not in FORKS:
+        return traced
+    return replace(traced, fork=FORKS[family](traced.format, *traced.inputs, *options.values()))

@@ -53,9 +53,9 @@ def density_parts(fmt: Format, z: Pair) -> tuple[Real, Real]:
 def density(fmt: Format, z: Pair) -> Scaled:
     """phi(z) for any z, NaN counting as infinite."""
     excess, k = density_parts(fmt, z)
-    return select_scaled(
-        abs(z.high) < DENSITY_VANISHES[fmt.bits], Scaled(1.0 + excess, k), VANISHED
-    )
+    # A mantissa of 0 spares the processor a slow underflow.
+    nothing = Scaled(ZERO, VANISHED.exponent)
+    return select_scaled(abs(z.high) < DENSITY_VANISHES[fmt.bits], Scaled(1.0 + excess, k), nothing)
 
 
 def bare_density(fmt: Format, z: Pair) -> Scaled:

@@ -13,7 +13,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from certified_logei_kernels.formats import Format
 
@@ -108,6 +108,13 @@ def real(value: Real | float) -> Real:
     return value if isinstance(value, Real) else Real("constant", detail=float(value))
 
 
+class Fork(NamedTuple):
+    """A condition whose sides a compiler may run apart. It never changes a result."""
+
+    condition: Condition
+    is_lopsided: bool = False  # it holds for nearly every element
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A traced function: named inputs, and the graph that leads from them to the outputs."""
@@ -116,6 +123,7 @@ class Program:
     format: Format
     inputs: tuple[Real, ...]
     outputs: tuple[Real, ...]
+    fork: Fork | None = None
 
     @functools.cached_property
     def nodes(self) -> tuple[Node, ...]:

@@ -33,6 +33,8 @@ class Emitter:
         self.add, self.mul, self.div = builder.fadd, builder.fmul, builder.fdiv
         self.neg, self.select = builder.fneg, builder.select
         self.and_, self.or_ = builder.and_, builder.or_
+        # A condition in memory. Without mask registers it is best left as wide as its operands.
+        self.flag = BIT if target is Target.AVX512 else INT64
 
     def wide(self, element: ir.Type) -> ir.Type:
         return ir.VectorType(element, self.lanes) if self.lanes else element
@@ -74,8 +76,16 @@ class Emitter:
     def narrow(self, x: Value) -> Value:
         return self.builder.fptrunc(x, self.wide(FLOATS[32]))
 
-    def widen(self, x: Value) -> Value:
-        return x if x.type == self.wide(DOUBLE) else self.builder.fpext(x, self.wide(DOUBLE))
+    def to_memory(self, x: Value, element: ir.Type) -> Value:
+        if x.type == self.wide(element):
+            return x
+        return self.builder.sext(x, self.wide(INT64)) if element == INT64 else self.narrow(x)
+
+    def from_memory(self, x: Value) -> Value:
+        """A condition or a binary64 number."""
+        if x.type == self.wide(INT64):
+            return self.builder.icmp_signed("<", x, self.literal(INT64, 0))
+        return self.builder.fpext(x, self.wide(DOUBLE)) if x.type == self.wide(FLOATS[32]) else x
 
     def power_of_two(self, k: Value) -> Value:
         # Adding 2**52 leaves the biased exponent in the low bits.

@@ -6,12 +6,12 @@ from certified_logei_kernels.primitives import ZERO, Pair, align, fma, pair_sum,
 
 ATANH_RANGE = 0.2001  # just over (3/2 - 1) / (3/2 + 1)
 LOG1P_RANGE = 0.3333
+LEAST_SQUARE = 2.0**-200  # added to a square, because an underflow slows the processor
 NOTHING = Pair(ZERO)
 
 
-def _atanh_excess(fmt: Format, t: Real) -> Real:
-    """2 atanh(t) / t - 2 for |t| <= ATANH_RANGE."""
-    square = t * t
+def _atanh_excess(fmt: Format, square: Real) -> Real:
+    """2 atanh(t) / t - 2 from t**2, for |t| <= ATANH_RANGE."""
     return square * polynomial([2 * c for c in fmt.atanh], square)
 
 
@@ -19,14 +19,14 @@ def _atanh_excess(fmt: Format, t: Real) -> Real:
 def log_near_one(fmt: Format, n: Real, d: Real) -> tuple[Real, Real]:
     """(t, e) with log(n / d) = t (2 + e), for n / d in [2/3, 3/2]."""
     t = (n - d) / (n + d)  # the difference is exact: Sterbenz
-    return t, _atanh_excess(fmt, t)
+    return t, _atanh_excess(fmt, t * t)
 
 
 @stage
 def log1p_small(fmt: Format, x: Real) -> Real:
     """log(1 + x) for |x| <= LOG1P_RANGE, to a small relative error."""
     t = x / (2.0 + x)
-    return fma(t, _atanh_excess(fmt, t), 2.0 * t)
+    return fma(t, _atanh_excess(fmt, fma(t, t, LEAST_SQUARE)), 2.0 * t)
 
 
 def log_plus(

@@ -18,23 +18,20 @@ def log_pi_grad(
 ) -> tuple[Real, ...]:
     mean, best = (mean, best) if maximize else (best, mean)
     x = standardise(fmt, mean, std, best, True)
-    # Without an improvement it is not used, and its subnormals would only slow the processor.
+    # Without an improvement it cancels in the hazard, and its subnormals would slow the processor.
     phi = select_scaled(x.improves, bare_density(fmt, x.z), Scaled(ONE))
     _, g1, g2 = tail(fmt, abs(x.z.high))
     miss = phi.rounded(fmt) * (g1 / g2)  # Phi(-|z|)
-    numerator = select(x.improves, 1.0 - miss, g1)
-    denominator = select(x.improves, 1.0, g2)
-    general = log_with_density(fmt, numerator, denominator, ZERO, x.z, x.improves)
-    value = select(x.z.high > LIKELY, log1p_small(fmt, -miss), general)
+    bottom = select(x.improves, fma(-phi.rounded(fmt), g1, g2), g1)
+    general = log_with_density(fmt, bottom, g2, ZERO, x.z, x.improves)
+    value = select(x.improves & (x.z.high > LIKELY), log1p_small(fmt, -miss), general)
 
     # d_mean = hazard / std and d_std = -z d_mean, with hazard = phi(z) / Phi(z).
     divisor = split(fmt, x.std)
     a = size_of_z(fmt, x, divisor)
-    top = select_scaled(x.improves, phi * Scaled(g2), Scaled(g2))
-    bottom = select(x.improves, fma(-phi.rounded(fmt), g1, g2), g1)
     near = x.improves | (abs(x.z.high) < TAIL_CAP)
     below = Scaled(select(near, bottom, 1.0) * divisor.mantissa, divisor.exponent + x.exponent)
-    d_gap = select_scaled(near, top, a) / below
+    d_gap = select_scaled(near, phi * Scaled(g2), a) / below
     size = (d_gap * a).rounded(fmt)
     d_std = select(x.improves, -size, select((mean < best) | (mean > best), size, 0.0))
     return nan_unless(x.valid, value, toward_mean(d_gap.rounded(fmt), maximize), d_std)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from certified_logei_kernels.density import density_parts
 from certified_logei_kernels.formats import Format
-from certified_logei_kernels.graph import Condition, Real, real
+from certified_logei_kernels.graph import Condition, Real
 from certified_logei_kernels.log import log_plus
-from certified_logei_kernels.mills import decay, mills_slope_from_zero
+from certified_logei_kernels.mills import loss, mills_slope_from_zero
 from certified_logei_kernels.primitives import (
     ONE,
     ZERO,
@@ -23,15 +23,17 @@ from certified_logei_kernels.primitives import (
     power_of_two,
     select,
 )
+from certified_logei_kernels.scaled import Scaled
 from certified_logei_kernels.standardise import Standard, are_valid, distance_pair, standardise
 from certified_logei_kernels.tail import TAIL_CAP, mills_slope
 from certified_logei_kernels.wide import exponential
 
-# L is carried times 2**LIFT, so that a subnormal std or gap loses nothing.
+# Below SMALL_STD, L is carried times 2**LIFT, so that a subnormal std or gap loses nothing.
+SMALL_STD = 2.0**-40
 LIFT = 400
 GAP_CAP = 2.0**200
 LINEAR_DECAY = 2.0**-100  # below this, 1 - exp(-d) is d
-DENSITY_CAP = 30.0  # the density there is negligible, and still a normal number
+DENSITY_CAP = 16.0  # the density there is negligible, and its products are still normal numbers
 # From this |z| on, log_best - z**2 / 2 is beyond the range of float64.
 LOG_OVERFLOWS = 1.25 * 2.0**513
 # The log's error grows with log_best. Past this, its exponential could be anything.
@@ -49,7 +51,7 @@ class Parts(NamedTuple):
     near: Real  # outside the middle regime, the smaller of |x| and |y|, capped
     far: Real  # and near + std, capped
     slope: Real
-    lifted: Real  # L * 2**LIFT, without its factor phi(x) in the tail
+    rest: Scaled  # L, without its factor phi(x) in the tail
 
 
 def parts(fmt: Format, mean: Real, std: Real, log_best: Real, maximize: bool) -> Parts:
@@ -57,7 +59,7 @@ def parts(fmt: Format, mean: Real, std: Real, log_best: Real, maximize: bool) ->
     z = distance_pair(fmt, mean, std, log_best)
     other = (std - z.high) - z.low  # where z opposes std: -x when maximising, y when minimising
     in_middle = (~x.improves if maximize else x.improves) & (other > 0.0)
-    in_tail = ~x.improves & ~in_middle if maximize else ~x.improves
+    in_tail = ~x.improves & ~(other > 0.0) if maximize else ~x.improves
     in_bulk = x.improves if maximize else x.improves & ~in_middle
     sizes = minimum(z.high, TAIL_CAP), minimum(abs(other), TAIL_CAP)
     size_x, size_y = reversed(sizes) if maximize else sizes
@@ -68,27 +70,28 @@ def parts(fmt: Format, mean: Real, std: Real, log_best: Real, maximize: bool) ->
     if maximize:
         size_x = select(in_bulk, far, size_x)
     slope = mills_slope(fmt, near, far)
-    lifted_width, lifted_near = width * 2.0**LIFT, near * 2.0**LIFT
+    lifts = std < SMALL_STD
+    lift = select(lifts, 2.0**LIFT, 1.0)
+    lifted_width, lifted_near = width * lift, near * lift
     both_sides = fma(
         lifted_near,
         mills_slope_from_zero(fmt, near),
-        far * 2.0**LIFT * mills_slope_from_zero(fmt, far),
+        far * lift * mills_slope_from_zero(fmt, far),
     )
     difference = select(in_middle, both_sides, lifted_width * slope)
 
     # Outside the tail L = 1 - exp(-d) + phi(x) * difference.
-    gap = minimum(abs(mean - log_best), GAP_CAP) * 2.0**LIFT
+    gap = minimum(abs(mean - log_best), GAP_CAP) * lift
     in_logs = fma(lifted_width * (0.5 if maximize else -0.5), width, gap)
     d = select(in_middle, 0.5 * lifted_near * near, in_logs)
-    lost = decay(fmt, Pair(d * 2.0**-LIFT)).lost * 2.0**LIFT
-    lost = select(d < LINEAR_DECAY * 2.0**LIFT, d, lost)
+    lost = loss(fmt, d * select(lifts, 2.0**-LIFT, 1.0)) * lift
+    lost = select(lifts & (d < LINEAR_DECAY * 2.0**LIFT), d, lost)
     excess, k = density_parts(fmt, Pair(minimum(size_x, DENSITY_CAP)))
     power = power_of_two(k)
-    phi = select(size_x < DENSITY_CAP, fma(power, excess, power), 0.0)
-    lifted = select(in_tail, difference, fma(phi, difference, lost))
-    return Parts(
-        x, z, are_valid(mean, std) & is_finite(log_best), in_tail, in_bulk, near, far, slope, lifted
-    )
+    lifted = select(in_tail, difference, fma(fma(power, excess, power), difference, lost))
+    rest = Scaled(lifted, select(lifts, -LIFT, 0.0))
+    valid = are_valid(mean, std) & is_finite(log_best)
+    return Parts(x, z, valid, in_tail, in_bulk, near, far, slope, rest)
 
 
 def log_value(fmt: Format, p: Parts, mean: Real, std: Real, log_best: Real, maximize: bool) -> Real:
@@ -98,7 +101,7 @@ def log_value(fmt: Format, p: Parts, mean: Real, std: Real, log_best: Real, maxi
     large = select(p.in_tail, fma(-0.25 * z.high, z.high, 0.5 * log_best), lead)
     constant = -sum(fmt.log_root_two_pi)
     small = select(p.in_tail, fma(-z.high, z.low, constant), 0.0)
-    rest = log_plus(fmt, p.lifted, ONE, real(-LIFT), term=Pair(ZERO, small))
+    rest = log_plus(fmt, p.rest.mantissa, ONE, p.rest.exponent, term=Pair(ZERO, small))
     in_range = ~p.in_tail | (z.high < LOG_OVERFLOWS)
     return select(in_range, fma(2.0, large, rest), -math.inf)
 

@@ -11,7 +11,6 @@ from certified_logei_kernels.density import bare_density
 from certified_logei_kernels.formats import Format
 from certified_logei_kernels.graph import Condition, Real
 from certified_logei_kernels.lognormal import (
-    LIFT,
     LOG_BEST_LIMIT,
     Parts,
     ei_lognormal,
@@ -81,7 +80,7 @@ def _shape(fmt: Format, p: Parts, std: Real, maximize: bool) -> _Shape:
     stretch = _beyond(p, std, size_w, capped)
     mills = Scaled(g1 / g2) / stretch
     phi = bare_density(fmt, w)
-    cdf = 1.0 - share(phi * mills)
+    cdf = 1.0 - share(phi * Scaled(g1 / g2))  # past the cap, phi has vanished
 
     # Both sums are first + second. Minimising, 1 - std M(|w|) = 1 / g2 - z M(|w|), which cancels
     # only where it changes sign.
@@ -105,7 +104,7 @@ def log_ei_lognormal_grad(
     # Past the caps, the slope falls in proportion to each of its two points.
     x, y = (shape.size_w, shape.size_z) if maximize else (shape.size_z, shape.size_w)
     in_tail = shape.std * Scaled(p.slope) / (_beyond(p, std, x, p.near) * _beyond(p, std, y, p.far))
-    divisor = select_scaled(p.in_tail, in_tail, widen(fmt, p.lifted, -LIFT))
+    divisor = select_scaled(p.in_tail, in_tail, widen(fmt, p.rest.mantissa, p.rest.exponent))
     lead = UNIT
     if not maximize:
         gap = pair_sum(fmt, mean, -log_best)

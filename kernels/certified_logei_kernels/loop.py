@@ -8,13 +8,10 @@ from collections.abc import Sequence
 from llvmlite import ir
 from numba.core import cgutils
 
-from certified_logei_kernels.block import BLOCK, BlockWriter, new_buffer
+from certified_logei_kernels.block import BLOCK, BlockWriter, Vectors
+from certified_logei_kernels.choice import Choice
 from certified_logei_kernels.graph import Program
 from certified_logei_kernels.llvm import BIT, BYTES, FLOATS, INT64, Emitter, Target, Value
-from certified_logei_kernels.simplify import USUAL, versions
-
-REGISTERS = 2  # at a time, which hides latency; more would spill
-PATIENCE = 7  # blocks after an unusual one that go straight to the whole program
 
 
 def signature(program: Program) -> ir.FunctionType:
@@ -31,10 +28,11 @@ class _Operand:
     """One array's part of a block: in place if contiguous and whole vectors, else in a buffer."""
 
     def __init__(
-        self, builder: ir.IRBuilder, base: Value, stride: Value, bits: int, ragged: Value
+        self, block: BlockWriter, base: Value, stride: Value, bits: int, ragged: Value
     ) -> None:
-        self.builder, self.base, self.stride = builder, base, stride
-        self.buffer = new_buffer(builder, FLOATS[bits])
+        builder = self.builder = block.builder
+        self.base, self.stride, self.buffer = base, stride, block.new_buffer(FLOATS[bits])
+        self.repeats = builder.icmp_signed("==", stride, INT64(0))
         self.copied = builder.or_(ragged, builder.icmp_signed("!=", stride, INT64(bits // 8)))
         self.data = builder.select(self.copied, self.buffer, self._element(INT64(0)))
 
@@ -45,8 +43,7 @@ class _Operand:
     def gather(self, live: Value, padded: Value, is_first: Value) -> None:
         b = self.builder
         # A repeated element fills the buffer once, in the first block, which is the longest.
-        repeats = b.icmp_signed("==", self.stride, INT64(0))
-        with b.if_then(b.and_(self.copied, b.or_(is_first, b.not_(repeats)))):
+        with b.if_then(b.and_(self.copied, b.or_(is_first, b.not_(self.repeats)))):
             with cgutils.for_range(b, live) as loop:
                 b.store(
                     b.load(self._element(loop.index), align=1), b.gep(self.buffer, [loop.index])
@@ -60,53 +57,46 @@ class _Operand:
             b.store(b.load(b.gep(self.buffer, [loop.index])), self._element(loop.index), align=1)
 
 
+class _NanSearch:
+    def __init__(self, machine: Emitter) -> None:
+        self.machine, self.builder = machine, machine.builder
+        none = ir.Constant(machine.wide(machine.flag), None)
+        self.flags = cgutils.alloca_once_value(self.builder, none)
+
+    def look(self, vectors: Vectors, step: Vectors) -> None:
+        b = self.builder
+        is_nan = b.fcmp_unordered("uno", *vectors)  # of either of the two
+        flags = self.machine.to_memory(is_nan, self.machine.flag)
+        b.store(b.or_(b.load(self.flags), flags), self.flags)
+
+    def found(self) -> Value:
+        b, lanes = self.builder, ir.IntType(self.machine.lanes)
+        bits = b.bitcast(self.machine.from_memory(b.load(self.flags)), lanes)
+        return b.icmp_unsigned("!=", bits, lanes(0))
+
+
 def write(
     function: ir.Function, program: Program, input_bits: Sequence[int], target: Target
 ) -> None:
-    lanes = REGISTERS * target.doubles
     function.attributes.add("noinline")
     b = ir.IRBuilder(function.append_basic_block())
+    block = BlockWriter(Emitter(b, target.doubles, target))
     count, *arrays = function.args
     widths = [*input_bits, *[program.format.bits] * len(program.outputs)]
-    has_nan, waiting = (cgutils.alloca_once_value(b, zero) for zero in (BIT(0), INT64(0)))
+    nans, waiting = _NanSearch(block.machine), cgutils.alloca_once_value(b, INT64(0))
     with cgutils.for_range_slice(b, INT64(0), count, INT64(BLOCK)) as (start, _):
         live = _smaller(b, b.sub(count, start), INT64(BLOCK))
-        padded = b.and_(b.add(live, INT64(lanes - 1)), INT64(-lanes))
+        padded = b.and_(b.add(live, INT64(block.step - 1)), INT64(-block.step))
         ragged = b.icmp_signed("!=", live, padded)
         operands = [
-            _Operand(b, b.gep(base, [b.mul(start, stride)]), stride, bits, ragged)
+            _Operand(block, b.gep(base, [b.mul(start, stride)]), stride, bits, ragged)
             for base, stride, bits in zip(arrays[::2], arrays[1::2], widths, strict=True)
         ]
         inputs, outputs = operands[: len(input_bits)], operands[len(input_bits) :]
         for operand in inputs:
             operand.gather(live, padded, b.icmp_signed("==", start, INT64(0)))
-        block = BlockWriter(Emitter(b, lanes, target), padded, [x.data for x in operands])
-        b.store(b.or_(_write_block(block, program, waiting), b.load(has_nan)), has_nan)
+        data, repeats = [x.data for x in operands], [x.repeats for x in inputs]
+        Choice(block, program, padded, data, repeats).write(nans.look, waiting)
         for operand in outputs:
             operand.scatter(live)
-    b.ret(b.load(has_nan))
-
-
-def _write_block(block: BlockWriter, program: Program, waiting: Value) -> Value:
-    """The shorter program if every input of the block is usual, and else the whole one."""
-    b, (whole, shorter) = block.builder, versions(program)
-    if not shorter:
-        return block.write(whole)
-    attempt, give_up, unusual, done = (b.append_basic_block() for _ in range(4))
-    left = b.sub(b.load(waiting), INT64(1))
-    b.store(left, waiting)
-    b.cbranch(b.icmp_signed("<", left, INT64(0)), attempt, unusual)
-    b.position_at_end(attempt)
-    outcomes = [(block.write(shorter, USUAL, give_up), b.block)]
-    b.branch(done)
-    b.position_at_end(give_up)
-    b.store(INT64(PATIENCE), waiting)
-    b.branch(unusual)
-    b.position_at_end(unusual)
-    outcomes.append((block.write(whole), b.block))
-    b.branch(done)
-    b.position_at_end(done)
-    has_nan = b.phi(BIT)
-    for outcome in outcomes:
-        has_nan.add_incoming(*outcome)
-    return has_nan
+    b.ret(nans.found())

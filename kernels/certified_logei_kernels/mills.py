@@ -32,15 +32,22 @@ class Decay(NamedTuple):
     wide: Scaled  # `left`, for as long as a derivative can bring it back into range
 
 
-def decay(fmt: Format, d: Pair) -> Decay:
+def decay(fmt: Format, d: Pair, longest: float = LONGEST_DECAY) -> Decay:
     """For d >= 0."""
-    x = Pair(-minimum(d.high, LONGEST_DECAY), -d.low)
+    x = Pair(-minimum(d.high, longest), -d.low)
     excess, k = exp_pair(fmt, x)
     power = power_of_two(k)
-    left = select(d.high < FULL_DECAY, fma(power, excess, power), 0.0)
+    left = fma(power, excess, power)
+    if longest > FULL_DECAY:
+        left = select(d.high < FULL_DECAY, left, 0.0)
     lost = select(d.high < SMALL_DECAY, -expm1_pair(fmt, x), 1.0 - left)
-    wide = select_scaled(d.high < LONGEST_DECAY, Scaled(1.0 + excess, k), VANISHED)
+    wide = select_scaled(d.high < longest, Scaled(1.0 + excess, k), VANISHED)
     return Decay(left, lost, wide if fmt.compensated else Scaled(left))
+
+
+def loss(fmt: Format, d: Real) -> Real:
+    """1 - exp(-d) alone, for d >= 0."""
+    return decay(fmt, Pair(d), FULL_DECAY).lost
 
 
 @stage

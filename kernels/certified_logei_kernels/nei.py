@@ -100,12 +100,13 @@ def reduction(maximize: bool, gradient: bool, input_bits: tuple[int, ...], bits:
         _, count, length = box
         widest = min(max(TILE // count, ROW), max(LARGEST_TILE // count, 1))
         widest = min(widest - widest % VECTOR * (widest > VECTOR), last - first)
-        owners = scratch(layers, -(-count * widest // 8) * 8), scratch(6, -(-widest // 8) * 8)
+        owners = scratch(layers, -(-count * widest // 8) * 8), scratch(8, -(-widest // 8) * 8)
         space, lanes = borrowed(owners[0]), borrowed(owners[1])
         means, stds = space[0].view(mean_type), space[1].view(std_type)
         bests, terms, shifts = space[2].view(best_type), space[3], space[4]
         cdfs, densities = space[layers - 2], space[layers - 1]
         extreme, start, has_nan = lanes[5].view(np.intp), first, False
+        outers, inners = lanes[6].view(np.uintp), lanes[7].view(np.uintp)
         while start < last:
             outer, inner = divmod(start, length)
             columns = min(widest, last - start)
@@ -155,12 +156,13 @@ def reduction(maximize: bool, gradient: bool, input_bits: tuple[int, ...], bits:
                 logs, tops = terms[:size], shifts[:size]
                 shifted, top, excess = lanes[3][:found], lanes[4][:found], lanes[2][:found]
                 for k in range(found):
-                    outer, inner = divmod(start + extreme[k], length)
+                    outers[k], inners[k] = divmod(start + extreme[k], length)
                     top[k], shifted[k], excess[k] = -np.inf, 0.0, 0.0
-                    for term in range(count):
-                        at = np.uintp(term * found + k)
-                        x[at], y[at] = mean[outer, term, inner], std[outer, term, inner]
-                        z[at] = best[outer, term, inner]
+                for term in range(count):
+                    for k in range(found):
+                        one, other, at = outers[k], inners[k], np.uintp(term * found + k)
+                        x[at], y[at] = mean[one, term, other], std[one, term, other]
+                        z[at] = best[one, term, other]
                 has_nan |= evaluate_arrays(log_ei, (x, y, z, logs))
                 for term in range(count):
                     row = logs[term * found :]
@@ -180,11 +182,10 @@ def reduction(maximize: bool, gradient: bool, input_bits: tuple[int, ...], bits:
                         far |= not abs(top[k]) < LARGE_SHIFT
                     if far:
                         evaluate_arrays(remote, (x, y, z, logs, tops, u, v, u, v))
-                    for k in range(found):
-                        outer, inner = divmod(start + extreme[k], length)
-                        for term in range(count):
-                            at = np.uintp(term * found + k)
-                            d_mean[outer, term, inner], d_std[outer, term, inner] = u[at], v[at]
+                    for term in range(count):
+                        for k in range(found):
+                            one, other, at = outers[k], inners[k], np.uintp(term * found + k)
+                            d_mean[one, term, other], d_std[one, term, other] = u[at], v[at]
 
             counts, results = lanes[2][:columns], values[start:]
             fill(counts, float(count))

@@ -7,13 +7,15 @@ short pass, successive vectors overlap and keep its arithmetic units busy.
 import math
 
 from certified_logei_kernels.graph import Node, Program
+from certified_logei_kernels.llvm import Target
 
 # Rough cycles. They steer only the order of work, never a result.
 LATENCY = {"div": 13, "fma": 4, "mul": 3, "align": 8, "power_of_two": 4, "item": 0, "neg": 0}
-PASS_LATENCY = {64: 36, 32: 44}  # by the format's bits; measured over all kernels
+# By the format's bits, and whether there are 32 vector registers. Measured over all kernels.
+PASS_LATENCY = {(64, True): 36, (64, False): 36, (32, True): 44, (32, False): 30}
 
 
-def passes(program: Program) -> list[list[Node]]:
+def passes(program: Program, target: Target) -> list[list[Node]]:
     """The operations of an inlined program, grouped so that operands never come later."""
     work = [node for node in program.nodes if node.op not in ("input", "constant")]
     start: dict[Node, int] = dict.fromkeys(program.nodes, 0)
@@ -22,7 +24,7 @@ def passes(program: Program) -> list[list[Node]]:
         start[node] = max(finish[arg] for arg in node.args)
         finish[node] = start[node] + LATENCY.get(node.op, 2)
     length = max(finish.values()) + 1
-    count = math.ceil(length / PASS_LATENCY[program.format.bits])
+    count = math.ceil(length / PASS_LATENCY[program.format.bits, target is Target.AVX512])
     when = {node: start[node] * count // length for node in work}
 
     readers: dict[Node, list[Node]] = {node: [] for node in program.nodes}

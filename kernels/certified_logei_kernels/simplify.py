@@ -6,7 +6,8 @@ Within those ranges it gives the same bits. Most of what goes is guards against 
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from certified_logei_kernels.float_mode import default_float_mode
 from certified_logei_kernels.graph import Node, Program, Real, inlined
@@ -33,7 +34,9 @@ def _may_be_minus_zero(node: Node) -> bool:
         return _is(node, -0.0)
     if node.op == "add":
         return all(map(_may_be_minus_zero, node.args))
-    return not (node.op == "item" and node.detail == 1)  # align's exponent
+    if node.op == "select":
+        return any(map(_may_be_minus_zero, node.args[1:]))
+    return not (node.op == "abs" or (node.op == "item" and node.detail == 1))  # item 1: an exponent
 
 
 class _Simplifier:
@@ -58,6 +61,10 @@ class _Simplifier:
                 self.made[key] = self.constant(lower)
         return self.made[key]
 
+    def _is_its_own_size(self, x: Node) -> bool:
+        lower, _, may_be_nan = self.known[x]
+        return not may_be_nan and (lower > 0 or (lower == 0 and not _may_be_minus_zero(x)))
+
     def _identity(self, op: str, args: list[Any]) -> Any:
         """Something simpler with the same bits, or None."""
         operation: list[Any] = [op, *args]
@@ -72,7 +79,7 @@ class _Simplifier:
                 return b if condition is False else a
             case "neg", a if a.op == "constant":
                 return self.constant(-a.detail)
-            case "abs", a if self.known[a].lower > 0 and not self.known[a].may_be_nan:
+            case "abs", a if self._is_its_own_size(a):
                 return a
             case "add", a, b if a.op == b.op == "constant" and math.isfinite(a.detail):
                 return self.constant(a.detail + b.detail)
@@ -91,12 +98,19 @@ class _Simplifier:
 
 def simplified(program: Program, ranges: Mapping[str, Range] = {}) -> Program:
     """`program`, inlined, for inputs within the ranges that `ranges` gives by name."""
-    program = inlined(program)
+    return _rebuilt(inlined(program), ranges, {})
+
+
+def _rebuilt(program: Program, ranges: Mapping[str, Range], given: Mapping[Node, bool]) -> Program:
     simplifier = _Simplifier({x: ranges.get(x.detail, ANYTHING) for x in program.inputs})
     new: dict[Node, Any] = {x: x for x in program.inputs}
     for node in program.nodes[len(program.inputs) :]:
         args = [new[arg] for arg in node.args]
-        new[node] = simplifier.node(type(node), node.op, args, node.detail)
+        new[node] = (
+            given[node]
+            if node in given
+            else simplifier.node(type(node), node.op, args, node.detail)
+        )
     outputs = tuple(new[node] for node in program.outputs)
     return Program(program.name, program.format, program.inputs, outputs)
 
@@ -107,3 +121,32 @@ def versions(program: Program) -> tuple[Program, Program | None]:
     """The program for any input and, if it is much shorter, the one for `USUAL` inputs."""
     whole, shorter = simplified(program), simplified(program, USUAL)
     return whole, shorter if len(shorter.nodes) <= WORTH_A_VERSION * len(whole.nodes) else None
+
+
+class Sides(NamedTuple):
+    """A program's fork, and what is left of the program on each side of it."""
+
+    test: Program
+    if_true: Program
+    if_false: Program
+
+
+def _implied(condition: Node, truth: bool) -> dict[Node, bool]:
+    found = {condition: truth}
+    if condition.op in ("not", "and" if truth else "or"):
+        for part in condition.args:
+            found |= _implied(part, truth != (condition.op == "not"))
+    return found
+
+
+@functools.cache
+@default_float_mode()
+def sides(program: Program) -> Sides:
+    """For `USUAL` inputs if the program has a version for those, and else for any."""
+    assert program.fork
+    ranges = USUAL if versions(program)[1] else {}
+    outputs: Any = (*program.outputs, program.fork.condition)
+    both = simplified(replace(program, outputs=outputs), ranges)
+    test, rest = (replace(both, outputs=each) for each in (both.outputs[-1:], both.outputs[:-1]))
+    givens = (_implied(test.outputs[0], truth) for truth in (True, False))
+    return Sides(test, *(_rebuilt(rest, ranges, given) for given in givens))

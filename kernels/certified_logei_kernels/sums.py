@@ -5,7 +5,7 @@ import math
 from certified_logei_kernels.density import VANISHED, density
 from certified_logei_kernels.ei import parts
 from certified_logei_kernels.formats import Format
-from certified_logei_kernels.graph import Real, real
+from certified_logei_kernels.graph import Fork, Real, real
 from certified_logei_kernels.log import log_plus
 from certified_logei_kernels.log_ei import log_ei_grad
 from certified_logei_kernels.mills import PEAK_DENSITY
@@ -74,6 +74,13 @@ def term_slopes(
     cdf = select_scaled(x.improves, exponential(fmt, Pair(-shift)) * likely, phi * mills)
     direct = toward_mean((cdf / divisor).rounded(fmt), maximize), (phi / divisor).rounded(fmt)
     return nan_unless(total >= 0.0, *direct)
+
+
+def none_improves(
+    fmt: Format, mean: Real, std: Real, best: Real, total: Real, shift: Real, maximize: bool
+) -> Fork:
+    """`term_slopes` is mostly for sums that underflow, where no term improves."""
+    return Fork(~standardise(fmt, mean, std, best, maximize).improves, is_lopsided=True)
 
 
 def remote_slopes(

@@ -1,13 +1,33 @@
-"""A cheap test, in LLVM IR, that every number of a block lies strictly within a range."""
+"""A cheap test, in LLVM IR, that every number of a block lies strictly within its range."""
 
 import functools
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from certified_logei_kernels.llvm import DOUBLE, INT32, Emitter, Value
+from certified_logei_kernels.llvm import DOUBLE, INT32, INT64, Emitter, Value
 from certified_logei_kernels.ranges import Range
+
+
+class _Extreme(NamedTuple):
+    data: Value
+    kind: str  # LLVM's name for the operation that keeps it
+    limit: float
+    so_far: Value
+
+    @property
+    def is_wide(self) -> bool:
+        return bool(self.data.type.pointee == DOUBLE)
+
+    @property
+    def top_word(self) -> int:
+        mantissa, exponent = math.frexp(self.limit)
+        assert abs(mantissa) == 0.5 and abs(exponent) < 126
+        size = (exponent + 1022) << 20 if self.is_wide else (exponent + 126) << 23
+        return size | (self.limit < 0) << 31
 
 
 class Watch:
@@ -16,54 +36,43 @@ class Watch:
     The limits are powers of two, so the top 32 bits of a number decide.
     """
 
-    def __init__(self, machine: Emitter, element: ir.Type, limits: Range) -> None:
-        self.builder, self.is_wide = machine.builder, element == DOUBLE
+    def __init__(
+        self, machine: Emitter, arrays: Sequence[tuple[Value, Range]], give_up: ir.Block
+    ) -> None:
+        self.builder, self.give_up = machine.builder, give_up
         self.words = ir.VectorType(INT32, 2 * machine.target.doubles)
-        # As unsigned integers the negative numbers come last, and as signed ones first.
-        if limits.lower > 0:
-            ends = {"umin": limits.lower, "umax": limits.upper}
-        else:
-            ends = {"umax": limits.lower, "smax": limits.upper}
-        self.limits = {kind: self._each(self._top_word(end)) for kind, end in ends.items()}
-        self.extremes = {
-            kind: cgutils.alloca_once_value(self.builder, self._each(-(kind == "umin")))
-            for kind in ends
-        }
+        self.extremes = []
+        for data, (lower, upper, _) in arrays:
+            # As unsigned integers the negative numbers come last, and as signed ones first.
+            kinds = ("umin", "umax") if lower > 0 else ("umax", "smax")
+            for kind, limit in zip(kinds, (lower, upper), strict=True):
+                so_far = cgutils.alloca_once_value(self.builder, self._each(-(kind == "umin")))
+                self.extremes.append(_Extreme(data, kind, limit, so_far))
 
     def _each(self, word: int) -> Value:
         return ir.Constant(self.words, [word] * self.words.count)
 
-    def _top_word(self, limit: float) -> int:
-        mantissa, exponent = math.frexp(limit)
-        assert abs(mantissa) == 0.5 and abs(exponent) < 126
-        size = (exponent + 1022) << 20 if self.is_wide else (exponent + 126) << 23
-        return size | (limit < 0) << 31
-
-    def see(self, vector: Value) -> None:
+    def see(self, start: Value, length: int) -> None:
         b, count = self.builder, self.words.count
-        bits = b.bitcast(vector, ir.VectorType(INT32, vector.type.count * (1 + self.is_wide)))
-        registers = [
-            b.shuffle_vector(bits, bits, ir.Constant(self.words, list(range(i, i + count))))
-            for i in range(0, bits.type.count, count)
-        ]
-        for kind, extreme in self.extremes.items():
-            signature = ir.FunctionType(self.words, [self.words] * 2)
-            function = cgutils.get_or_insert_function(
-                b.module, signature, f"llvm.{kind}.v{count}i32"
-            )
-            found = b.load(extreme)
-            for register in registers:
-                found = b.call(function, [found, register])
-            b.store(found, extreme)
+        signature = ir.FunctionType(self.words, [self.words] * 2)
+        for each in self.extremes:
+            name = f"llvm.{each.kind}.v{count}i32"
+            function = cgutils.get_or_insert_function(b.module, signature, name)
+            for offset in range(0, length, count // (1 + each.is_wide)):
+                place = b.gep(each.data, [b.add(start, INT64(offset))])
+                words = b.load(b.bitcast(place, self.words.as_pointer()), align=1)
+                b.store(b.call(function, [b.load(each.so_far), words]), each.so_far)
 
-    def saw_outside(self) -> Value:
+    def _is_outside(self, each: _Extreme) -> Value:
         b, count = self.builder, self.words.count
-        beyond = [
-            (b.icmp_signed if kind == "smax" else b.icmp_unsigned)(
-                "<=" if kind == "umin" else ">=", b.load(extreme), self.limits[kind]
-            )
-            for kind, extreme in self.extremes.items()
-        ]
-        tops = ir.IntType(count)(sum(1 << i for i in range(count) if i % 2 or not self.is_wide))
-        flags = b.and_(b.bitcast(functools.reduce(b.or_, beyond), tops.type), tops)
-        return b.icmp_unsigned("!=", flags, tops.type(0))
+        compare = b.icmp_signed if each.kind == "smax" else b.icmp_unsigned
+        order = "<=" if each.kind == "umin" else ">="
+        beyond = compare(order, b.load(each.so_far), self._each(each.top_word))
+        tops = ir.IntType(count)(sum(1 << i for i in range(count) if i % 2 or not each.is_wide))
+        return b.and_(b.bitcast(beyond, tops.type), tops)
+
+    def leave_if_outside(self) -> None:
+        b = self.builder
+        flags = functools.reduce(b.or_, map(self._is_outside, self.extremes))
+        with b.if_then(b.icmp_unsigned("!=", flags, flags.type(0))):
+            b.branch(self.give_up)

@@ -74,7 +74,7 @@ def exponential(fmt: Format, x: Pair) -> Scaled:
     held = minimum(maximum(x.high, -limit), limit)
     excess, k = exp_pair(fmt, Pair(held, select(abs(x.high) < limit, x.low, 0.0)))
     if fmt.compensated:
-        return Scaled(1.0 + excess, k)
+        return Scaled(select(x.high > -limit, 1.0 + excess, 0.0), k)  # an underflow would be slow
     return Scaled(fma(power_of_two(k), excess, power_of_two(k)))
 
 
