@@ -1,40 +1,39 @@
 """Every function through every interface, beside its fastest peer, on one core.
 
-    python benchmarks/matrix.py [--quick] [--function NAME]... [--section NAME]...
+    python benchmarks/matrix.py [--quick] [--function NAME]... [--section NAME]... [--largest N]
 
 The base case is NumPy, 65,536 contiguous elements and realistic z, and each table varies one or
 two axes. A cell is the fastest peer's time over ours. The section "product" is every combination
-of the axes, which takes minutes for each function, so it runs only when asked for.
+of the axes. That takes minutes for each function, so it runs only when asked for.
 """
 
 import argparse
-import functools
 import itertools
 import json
+import math
 import os
 import platform
 import subprocess
 import sys
 import tempfile
-import tracemalloc
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from matrix_cases import FUNCTIONS, Case, applied, arrays_of, calls_of, files_of
+from matrix_cases import DTYPES, FUNCTIONS, Case, applied, arrays_of, calls_of, files_of
 from matrix_floors import floor_of, peer_error
+from matrix_peers import IN_LOGS, Call
 from timing import print_header, print_row, seconds_per_call
 
 import certified_logei as cl
 
-SECTIONS = ("functions", "interfaces", "small", "sizes", "layouts", "inputs", "growth", "avx2")
+SECTIONS = ("functions", "interfaces", "extremes", "sizes", "layouts", "inputs", "growth", "avx2")
 INTERFACES = ("scalar", "NumPy", "njit", "torch", "JAX", "Dask", "CLI")
 LAYOUTS = ("contiguous", "strided", "broadcast")
 INPUTS = ("realistic", "uniform", "far tail", "positive", "subnormal", "std = 0")
-DTYPES = ("float64", "float32")
 TARGET = 2.0
-STABLE = 128  # ulp, the audit's default limit
 # The most that a function may take, as a multiple of `log_ei`.
 ALLOWANCE = dict.fromkeys(("log_ei_grad", "log_h_grad", "ei", "log_pi", "log_pi_grad"), 1.7)
 ALLOWANCE |= {"log_ei_lognormal": 4.0, "log_prob_between": 4.0}
@@ -48,26 +47,37 @@ AVX2 = {
 
 
 class Timing(NamedTuple):
+    """The last four are found only under the target."""
+
     seconds: float
     peer: str
     ratio: float
-    ceiling: float | None = None  # under the target: the ratio with no arithmetic at all
+    ceiling: float = math.nan  # the ratio with no arithmetic at all
+    net: float = math.nan  # the ratio with the interface's own time taken off both
+    net_in_logs: float = math.nan  # the same, against a formula that does not underflow
     peer_error: float | None = None
 
     @property
     def cause(self) -> str:
-        if self.ceiling is not None and self.ceiling < TARGET:
-            return "the interface"
-        return "an unstable formula" if (self.peer_error or 0) > STABLE else "our code"
+        if self.ceiling < TARGET:
+            return "the interface alone"
+        if self.net >= TARGET:
+            return "the interface, which both pay for"
+        return "a textbook formula" if self.net_in_logs >= TARGET else "our code"
+
+
+def _net_ratio(times: dict[str, float], peer: str) -> float:
+    own = times["ours"] - times["floor"]
+    return (times[peer] - times["floor"]) / own if own > 0 else math.inf
 
 
 class Matrix:
     def __init__(self, options: argparse.Namespace) -> None:
         self.quick, self.chosen = options.quick, options.function
-        self.large = 10**5 if self.quick else 10**7
+        self.large = 10**5 if self.quick else options.largest
         self.names = self.chosen or (["log_ei", "log_ei_grad"] if self.quick else FUNCTIONS)
         self.rows = [Case(name, dtype) for name in self.names for dtype in DTYPES]
-        self.counts = (1, 10, 2048, 65536, self.large)
+        self.counts = sorted({1, 10, 2048, 65536, self.large})
         self.timings: dict[Case, Timing] = {}
         self.cells: dict[str, Timing] = {}
 
@@ -81,17 +91,31 @@ class Matrix:
                     winner = self.measure(replace(case, size=65536, interface="NumPy")).peer
                     calls = {k: calls[k] for k in ("ours", winner)} if winner in calls else calls
                 times = seconds_per_call(calls, rounds, burst=0.003)
-                ours = times.pop("ours")
-                peer = min(times, key=times.__getitem__)
-                timing = Timing(ours, peer, times[peer] / ours)
+                peer = min(calls.keys() - {"ours"}, key=times.__getitem__)
+                timing = Timing(times["ours"], peer, times[peer] / times["ours"])
                 if timing.ratio < TARGET:
-                    floor = seconds_per_call({"": floor_of(case, files)}, rounds, 0.003)[""]
-                    error = peer_error(case, peer)
-                    timing = timing._replace(ceiling=times[peer] / floor, peer_error=error)
+                    timing = self._explained(case, timing, calls, files, rounds)
             self.timings[case] = timing
             changed = [v for k, v in vars(case).items() if v != getattr(Case, k, None)]
             self.cells[", ".join(map(str, changed))] = timing
         return self.timings[case]
+
+    def _explained(
+        self, case: Case, timing: Timing, calls: dict[str, Call], files: list[Any], rounds: int
+    ) -> Timing:
+        """The two calls again, in turn with the bare interface and any formulas in logs."""
+        calls = {"ours": calls["ours"], "floor": floor_of(case, files), "peer": calls[timing.peer]}
+        in_logs = calls_of(replace(case, in_logs=True), files) if case.family in IN_LOGS else {}
+        in_logs.pop("ours", None)
+        if case.size > 10**5:
+            in_logs = {name: call for name, call in in_logs.items() if name in (timing.peer, "JAX")}
+        times = seconds_per_call(calls | in_logs, rounds, burst=0.003)
+        return timing._replace(
+            ceiling=times["peer"] / times["floor"],
+            net=_net_ratio(times, "peer"),
+            net_in_logs=min((_net_ratio(times, name) for name in in_logs), default=math.nan),
+            peer_error=peer_error(case, timing.peer),
+        )
 
     def vary(self, title: str, columns: dict[str, dict[str, Any]]) -> None:
         print_header(title, *columns)
@@ -109,8 +133,8 @@ class Matrix:
                 timing = self.measure(case)
                 arrays = arrays_of(Case("log_ei", case.dtype))
                 pair = {
-                    "own": functools.partial(applied(cl, name), *arrays_of(case)),
-                    "log_ei": functools.partial(applied(cl, "log_ei"), *arrays),
+                    "own": partial(applied(cl, name), *arrays_of(case)),
+                    "log_ei": partial(applied(cl, "log_ei"), *arrays),
                 }
                 own, log_ei = seconds_per_call(pair, 1 if self.quick else 5, 0.004).values()
                 limit = ALLOWANCE.get(name)
@@ -124,9 +148,12 @@ class Matrix:
         columns = {i: {"interface": i, "size": sizes.get(i, 65536)} for i in INTERFACES}
         self.vary("interface", columns)
 
-    def small(self) -> None:
-        pairs = itertools.product(("njit", "torch", "JAX"), (10, 2048))
-        self.vary("small calls", {f"{i}, {n:,}": {"interface": i, "size": n} for i, n in pairs})
+    def extremes(self) -> None:
+        pairs = [*itertools.product(("njit", "torch", "JAX"), (10, 2048, self.large))]
+        pairs.append(("Dask", self.large))
+        self.vary(
+            "small and large calls", {f"{i}, {n:,}": {"interface": i, "size": n} for i, n in pairs}
+        )
 
     def product(self) -> None:
         sizes = {f"{n:,}": n for n in self.counts}
@@ -146,23 +173,9 @@ class Matrix:
         self.vary("z", {kind: {"inputs": kind} for kind in INPUTS})
 
     def growth(self) -> None:
-        """A large result gets fresh pages, whose cost shows in plain copies of the same size."""
-        sizes = (self.large // 10, self.large)
-        title = f"{sizes[0]:,} to {sizes[1]:,} elements"
-        print_header(title, "time", "time of copies", "time less copies", "memory", "MB at last")
-        for row in self.rows:
-            measured = []
-            for case in (replace(row, size=size) for size in sizes):
-                call = functools.partial(applied(cl, case.function), *arrays_of(case))
-                ours, floor = (
-                    seconds_per_call({"": each}, 3)[""] for each in (call, floor_of(case, []))
-                )
-                tracemalloc.start()
-                call()
-                measured.append((ours, floor, ours - floor, tracemalloc.get_traced_memory()[1]))
-                tracemalloc.stop()
-            ratios = (f"{last / first:.1f}×" for first, last in zip(*measured, strict=True))
-            print_row(f"{row.function} {row.dtype}", *ratios, measured[1][3] / 1e6)
+        """In a process of its own, because it changes how memory is allocated."""
+        script = Path(__file__).with_name("growth.py")
+        subprocess.run([sys.executable, script, str(self.large), *self.names], check=True)
 
     def avx2(self) -> None:
         if platform.machine().lower() not in ("x86_64", "amd64"):
@@ -180,15 +193,17 @@ class Matrix:
     def print_worst(self) -> None:
         worst = sorted((t.ratio, label) for label, t in self.cells.items() if t.ratio < TARGET)
         title = f"{len(worst)} of {len(self.cells)} cells are under {TARGET:g}×"
-        print_header(title, "ratio", "peer", "our call, µs", "ceiling", "peer's ulp", "cause")
+        titles = "ceiling", "net", "net, against logs"
+        print_header(title, "ratio", "peer", "our call, µs", *titles, "peer's ulp", "cause")
         for ratio, label in worst:
             t = self.cells[label]
-            figures = f"{t.seconds * 1e6:,.2f}", f"{t.ceiling:.2f}×", t.peer_error or "–"
+            ratios = (f"{x:.2f}×" if x > 0 else "–" for x in (t.ceiling, t.net, t.net_in_logs))
+            figures = f"{t.seconds * 1e6:,.2f}", *ratios, t.peer_error or "–"
             print_row(label, f"{ratio:.2f}×", t.peer, *figures, t.cause)
-        print_header("cause", "cells", "of them under 1×")
+        print_header("cause", "cells", "of them under 1×", "least ratio")
         for cause in sorted({self.cells[label].cause for _, label in worst}):
             ratios = [ratio for ratio, label in worst if self.cells[label].cause == cause]
-            print_row(cause, len(ratios), sum(ratio < 1 for ratio in ratios))
+            print_row(cause, len(ratios), sum(ratio < 1 for ratio in ratios), min(ratios))
 
 
 def main() -> None:
@@ -197,6 +212,7 @@ def main() -> None:
     )
     parser.add_argument("--function", action="append", choices=FUNCTIONS, metavar="NAME")
     parser.add_argument("--section", action="append", choices=(*SECTIONS, "product"))
+    parser.add_argument("--largest", type=int, default=10**7, help="elements; the default is 10^7")
     parser.add_argument("--quick", action="store_true", help="only check that it runs")
     parser.add_argument("--json", type=Path, help="write every cell here, in place of the summary")
     options = parser.parse_args()

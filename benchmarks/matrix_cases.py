@@ -31,6 +31,7 @@ FUNCTIONS = [
     name for family in theirs.FORMULAS for name in (family, family + "_grad") if name in cl.__all__
 ]
 assert {*FUNCTIONS, "error_bound"} >= {name for name in cl.__all__ if name.islower()}
+DTYPES = ("float64", "float32")
 SHAPES = {"log_nei": (16, -1), "q_log_ei": (DRAWS, -1, 4), "q_log_nei": (DRAWS, -1, 4)}
 DASK_CHUNKS = 8
 SCORE_WITH_SCIPY = f"""
@@ -39,7 +40,7 @@ log_ei = runpy.run_path({three_branch.__file__!r})["log_ei"]
 table = pq.read_table(sys.argv[1])
 scores = log_ei(table["mean"].to_numpy(), table["std"].to_numpy(), {BEST})
 table = table.append_column("log_ei", [scores])
-kept = np.argpartition(scores, -{KEPT})[-{KEPT}:] if sys.argv[3:] else None
+kept = np.argpartition(scores, -min({KEPT}, len(scores)))[-{KEPT}:] if sys.argv[3:] else None
 pq.write_table(table if kept is None else table.take(kept), sys.argv[2])"""
 
 
@@ -51,6 +52,7 @@ class Case:
     size: int = 65536
     layout: str = "contiguous"
     inputs: str = "realistic"
+    in_logs: bool = False  # the peers, in place of a textbook formula
 
     @property
     def family(self) -> str:
@@ -65,6 +67,14 @@ class Case:
         """False where the function has no such form."""
         python_only = self.family in ("top_k", "log_ei_bounds")
         if self.interface != "NumPy" and self.layout != "contiguous":  # only NumPy keeps strides
+            return False
+        if (self.interface, self.inputs) == ("scalar", "std = 0"):  # the peers divide by 0
+            return False
+        has_interval = self.family in ("log_prob_between", "log_constrained_ei")
+        if has_interval and (self.interface, self.inputs) == (
+            "torch",
+            "std = 0",
+        ):  # BoTorch refuses
             return False
         if self.layout == "broadcast" and self.size < 64:
             return False
@@ -114,14 +124,15 @@ def applied(module: Any, name: str) -> Callable[..., Any]:
     }.get(name.removesuffix("_grad"), lambda m, s: f(m, s, BEST))
 
 
-def _in_njit(case: Case, arrays: Any) -> Call:
+@functools.cache
+def _in_njit(case: Case) -> Callable[..., Any]:
     """A user's elementwise loop, or the array form of a function that reduces."""
     call = applied(cl, case.function)
     if case.family in SHAPES:
-        return partial(numba.njit(call), *arrays)
+        return numba.njit(call)
     inner = numba.njit(call, inline="always")
     score = numba.njit((lambda m, s: inner(m)) if case.is_unary else call, inline="always")
-    last = len(arrays)
+    last = 1 if case.is_unary else 2
 
     def values(mean: Any, std: Any) -> Any:
         out = np.empty_like(mean)
@@ -136,8 +147,7 @@ def _in_njit(case: Case, arrays: Any) -> Call:
             value[i], first[i], second[i] = results[0], results[1], results[last]
         return value, first, second
 
-    loop = values if case.function == case.family else gradients
-    return partial(numba.njit(loop), arrays[0], arrays[-1])
+    return numba.njit(values if case.function == case.family else gradients)
 
 
 def result_count(case: Case) -> int:
@@ -156,8 +166,8 @@ def _in_dask(case: Case, arrays: Any) -> dict[str, Call]:
     length = arrays[0].shape[-1] // DASK_CHUNKS
     lazy = [as_dask(x) for x in arrays]
     chunks = [
-        theirs.peer_calls(case.function, [x[..., i * length : (i + 1) * length] for x in arrays])
-        for i in range(DASK_CHUNKS)
+        theirs.peer_calls(case.function, [x[..., i : i + length] for x in arrays], case.in_logs)
+        for i in range(0, DASK_CHUNKS * length, length)
     ]
 
     def run(graph: Callable[[], Any]) -> Any:
@@ -199,7 +209,7 @@ def calls_of(case: Case, files: list[Any]) -> dict[str, Call]:
     arrays, grad = arrays_of(case), case.function != case.family
     if case.interface == "Dask":
         return _in_dask(case, arrays)
-    calls = theirs.peer_calls(case.function, arrays)
+    calls = theirs.peer_calls(case.function, arrays, case.in_logs)
     if case.interface == "torch":
         calls = {peer: call for peer, call in calls.items() if peer in ("BoTorch", "Optuna")}
         ours = theirs.in_torch(applied(certified_logei.torch, case.family), grad, arrays)
@@ -207,7 +217,8 @@ def calls_of(case: Case, files: list[Any]) -> dict[str, Call]:
         calls = {"JAX": calls["JAX"]}
         ours = theirs.in_jax(applied(certified_logei.jax, case.family), grad, arrays)
     elif case.interface == "njit":
-        ours = _in_njit(case, arrays)
+        given = arrays if case.family in SHAPES else (arrays[0], arrays[-1])
+        ours = partial(_in_njit(Case(case.function)), *given)
     else:
         ours = partial(applied(cl, case.function), *arrays)
     return {"ours": ours} | calls

@@ -1,20 +1,28 @@
 """Why a cell may be out of reach: what its interface costs alone, and how wrong its peer is."""
 
+import functools
 import subprocess
 import sys
+from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import matrix_peers as theirs  # isort: skip  # first, because it pins one core
 
 import dask
+import dask.array as da
+import jax
 import numba
 import numpy as np
 import torch
-from matrix_cases import Case, applied, arrays_of, as_dask, result_count
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
+from matrix_cases import DASK_CHUNKS, SHAPES, Case, applied, arrays_of, as_dask, result_count
 from matrix_peers import Call
 
 import certified_logei as cl
+from certified_logei._autodiff import jax_buffers
 
 COPY_WITH_PYARROW = """
 import sys, pyarrow.parquet as pq
@@ -38,9 +46,40 @@ class _Identity(torch.autograd.Function):
         return tuple(upstream * x for x in ctx.saved_tensors)
 
 
-def _shifted(count: int, x: Any, *others: Any) -> Any:
-    """The least that XLA will not optimise away."""
-    return [x + i for i in range(1, count + 1)] or x.ravel()[0]
+@functools.cache
+def _empty_callback(count: int, reduces: bool) -> Callable[..., Any]:
+    """JAX's quickest way into Python, with `count` large results and any reduced value."""
+
+    def call(*arrays: Any) -> Any:
+        results = [arrays[0]] * count + [jax.ShapeDtypeStruct((), arrays[0].dtype)] * reduces
+        dtypes = [x.dtype for x in (*arrays, *results)]
+        return jax_buffers.call_back(f"nothing {dtypes}", lambda *_: None, dtypes, results, arrays)
+
+    assert jax_buffers.is_available()
+    return call
+
+
+def _copied_chunks(x: Any, count: int) -> list[Any]:
+    """As for any kernel: a task for each chunk, and one to pick each of several results."""
+    keys = list(flatten(x.__dask_keys__()))
+    copy = np.copy if count == 1 else partial(_copies, count=count)
+    layer = {("copies", *key[1:]): (copy, key) for key in keys}
+    copies = da.Array(
+        HighLevelGraph.from_collections("copies", layer, [x]), "copies", x.chunks, meta=x._meta
+    )
+
+    def pick(i: int) -> Any:
+        picks = {(f"copy{i}", *key[1:]): (itemgetter(i), key) for key in layer}
+        graph = HighLevelGraph.from_collections(f"copy{i}", picks, [copies])
+        return da.Array(graph, f"copy{i}", x.chunks, meta=x._meta)
+
+    return [copies] if count == 1 else list(map(pick, range(count)))
+
+
+@functools.cache
+def _compiled_copy(count: int) -> Any:
+    copy = (lambda x, y: x.copy()) if count < 2 else lambda x, y: (x.copy(), y.copy())
+    return numba.njit(copy if count else lambda x, y: None)
 
 
 def floor_of(case: Case, files: list[Any]) -> Call:
@@ -59,22 +98,18 @@ def floor_of(case: Case, files: list[Any]) -> Call:
     if case.interface == "torch":
         return theirs.in_torch(_Identity.apply, case.function != case.family, arrays)
     if case.interface == "JAX":
-        return theirs.in_jax(partial(_shifted, count), False, arrays)
+        return theirs.in_jax(_empty_callback(count, case.family in SHAPES), False, arrays)
     if case.interface == "Dask":
-
-        def graph() -> Any:
-            return [as_dask(arrays[0]).map_blocks(np.copy, name=f"copy{i}") for i in range(count)]
-
-        return lambda: dask.compute(graph() or as_dask(arrays[0]).sum(), scheduler="synchronous")
+        lazy = as_dask(arrays[0] if count else arrays[0].ravel()[:DASK_CHUNKS])
+        return lambda: dask.compute(_copied_chunks(lazy, max(count, 1)), scheduler="synchronous")
     if case.interface == "njit":
-        copy = (lambda x, y: x.copy()) if count < 2 else lambda x, y: (x.copy(), y.copy())
-        return partial(numba.njit(copy if count else lambda x, y: None), arrays[0], arrays[-1])
+        return partial(_compiled_copy(min(count, 2)), arrays[0], arrays[-1])
     return partial(lambda *x: _copies(x[0], count), *arrays)
 
 
 def peer_error(case: Case, peer: str) -> float | None:
     """A textbook formula's worst error on the cell's inputs, against our values and in our ulp."""
-    if (family := case.family) not in theirs.TEXTBOOK:
+    if (family := case.family) not in theirs.IN_LOGS:
         return None
     arrays = arrays_of(Case(family, case.dtype, inputs=case.inputs))
     calls = theirs.peer_calls(family, arrays)

@@ -1,7 +1,8 @@
 """A peer for every function: the usual formula, on each library's special functions.
 
 No peer checks its input or bounds its error. Those of `ei` and the lognormal forms are the
-textbook formulas, which lose all accuracy in the tail. Data is already in the peer's array type.
+textbook formulas, which lose all accuracy in the tail; `IN_LOGS` has forms that do not underflow.
+Data is already in the peer's array type.
 """
 
 import functools
@@ -27,7 +28,6 @@ from certified_logei import three_branch
 
 Call = Callable[[], Any]
 LOWER, UPPER, KEPT, DRAWS = -0.5, 1.0, 100, 128
-TEXTBOOK = ("ei", "ei_lognormal", "log_ei_lognormal")
 BASELINE = np.random.default_rng(0).normal(-1.5, 1, (DRAWS, 20))
 
 
@@ -50,12 +50,19 @@ def _library(xp: Any, functions: Any, log_h: Any, **own: Any) -> Any:
     lib = SimpleNamespace(xp=xp, log_h=log_h, ndtr=functions.ndtr, log_ndtr=functions.log_ndtr)
     lib.logsumexp = functions.logsumexp
     lib.between, lib.batch = partial(_log_between, lib), partial(_fat_batch, lib)
+    lib.baseline = lambda: BASELINE
     vars(lib).update(own)
     return lib
 
 
 SCIPY = _library(np, special, three_branch.log_h, top=lambda x, k: np.argpartition(x, -k)[-k:])
-JAX = _library(jnp, jax.scipy.special, jax_log_h, top=jax.lax.top_k)
+JAX = _library(
+    jnp,
+    jax.scipy.special,
+    jax_log_h,
+    top=jax.lax.top_k,
+    baseline=lambda: jax.lax.optimization_barrier(BASELINE),  # or its maxima are found only once
+)
 OPTUNA = _library(torch, torch.special, optuna_log_h, top=torch.topk)
 BOTORCH = _library(
     torch,
@@ -89,6 +96,17 @@ def _ei_lognormal(lib: Any, mean: Any, std: Any) -> Any:
     return lib.xp.exp(mean + std * std / 2) * lib.ndtr(z + std) - math.exp(BEST) * lib.ndtr(z)
 
 
+def _log_ei_lognormal(lib: Any, mean: Any, std: Any) -> Any:
+    z = (mean - BEST) / std
+    larger = mean + std * std / 2 + lib.log_ndtr(z + std)
+    return larger + lib.xp.log(-lib.xp.expm1(BEST + lib.log_ndtr(z) - larger))
+
+
+IN_LOGS: dict[str, Callable[..., Any]] = {
+    "ei": lambda lib, *x: lib.xp.exp(_log_ei(lib, *x)),
+    "ei_lognormal": lambda lib, *x: lib.xp.exp(_log_ei_lognormal(lib, *x)),
+    "log_ei_lognormal": _log_ei_lognormal,
+}
 FORMULAS: dict[str, Callable[..., Any]] = {
     "log_h": lambda lib, z: lib.log_h(z),
     "log_ei": _log_ei,
@@ -101,7 +119,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "log_constrained_ei": lambda lib, *x: _log_ei(lib, *x) + _between(lib, *x),
     "log_nei": lambda lib, *x: lib.logsumexp(_log_ei(lib, *x), 0) - math.log(len(x[0])),
     "q_log_ei": lambda lib, samples: lib.batch(samples, BEST),
-    "q_log_nei": lambda lib, samples: lib.batch(samples, BASELINE.max(1, keepdims=True)),
+    "q_log_nei": lambda lib, samples: lib.batch(samples, lib.baseline().max(1, keepdims=True)),
     "top_k": lambda lib, *x: lib.top(_log_ei(lib, *x), min(KEPT, len(x[0]))),
 }
 
@@ -154,16 +172,16 @@ def in_jax(function: Callable[..., Any], grad: bool, arrays: Any) -> Call:
     return lambda: jax.block_until_ready(jitted(*on_device))
 
 
-_JAX_FORMULAS = {name: partial(formula, JAX) for name, formula in FORMULAS.items()}
+_JAX_FORMULAS = {each: partial(each, JAX) for each in (*FORMULAS.values(), *IN_LOGS.values())}
 # Without a gradient, the branches need no guards.
 _JAX_VALUE_ONLY = {"log_ei": partial(peers.jax_log_ei, best=BEST)}
 
 
-def peer_calls(name: str, arrays: Any) -> dict[str, Call]:
+def peer_calls(name: str, arrays: Any, in_logs: bool = False) -> dict[str, Call]:
     """Each peer of the function `name`, on arrays or on scalars."""
     family, grad = name.removesuffix("_grad"), name.endswith("_grad")
-    formula, calls = FORMULAS[family], {}
-    if not grad or name in BY_HAND:
+    formula, calls = (IN_LOGS if in_logs else FORMULAS)[family], {}
+    if not grad or (name in BY_HAND and not in_logs):
         calls["SciPy"] = partial(BY_HAND[name] if grad else partial(formula, SCIPY), *arrays)
     if name == "log_ei" and np.ndim(arrays[0]) < 2:
         compiled = peers.numba_log_ei if np.ndim(arrays[0]) else peers.numba_scalar_log_ei
@@ -173,5 +191,5 @@ def peer_calls(name: str, arrays: Any) -> dict[str, Call]:
         calls["BoTorch"] = in_torch(partial(formula, BOTORCH), grad, arrays)  # it refuses std = 0
     if family in ("log_h", "log_ei", "log_nei", "log_constrained_ei", "log_ei_bounds", "top_k"):
         calls["Optuna"] = in_torch(partial(formula, OPTUNA), grad, arrays)
-    calls["JAX"] = in_jax(_JAX_VALUE_ONLY.get(name, _JAX_FORMULAS[family]), grad, arrays)
+    calls["JAX"] = in_jax(_JAX_VALUE_ONLY.get(name, _JAX_FORMULAS[formula]), grad, arrays)
     return calls

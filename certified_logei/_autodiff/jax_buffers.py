@@ -1,7 +1,7 @@
 """JAX's way to the handler in `xla`, for compiled code on one CPU device."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, cast
 
@@ -53,6 +53,19 @@ def _replicated(operands: Sequence[Any]) -> Any:
     return None
 
 
+def call_back(
+    name: str,
+    callback: Callable[..., None],
+    dtypes: Sequence[np.dtype[Any]],
+    types: Sequence[Any],
+    operands: Sequence[Any],
+) -> Sequence[jax.Array]:
+    """Results of these types, which `callback` fills. The first three go to `xla.enrol`."""
+    call = jax.ffi.ffi_call(_TARGET, types, vmap_method="expand_dims")
+    key = xla.enrol(name, callback, dtypes)
+    return call(_calls_python.bind(operands[0]), *operands[1:], callback=key)
+
+
 def compute(
     operation: Operation,
     bits: int,
@@ -67,7 +80,6 @@ def compute(
     sizes = operation.result_shapes(shapes, given, np.broadcast_shapes)
     types = [describe(shape, dtype, sharding=_replicated(operands)) for shape in sizes]
     form = operation, bits, tuple(map(len, shapes)), dtypes, given
-    key = xla.enrol(repr(form), direct.in_place(*form), [*dtypes, *[dtype] * len(types)])
-    call = jax.ffi.ffi_call(_TARGET, types, vmap_method="expand_dims")
-    results = call(_calls_python.bind(operands[0]), *operands[1:], callback=key)
+    seen_as = [*dtypes, *[dtype] * len(types)]
+    results = call_back(repr(form), direct.in_place(*form), seen_as, types, operands)
     return list(compress(results, (True, *compress(wanted, given))))
