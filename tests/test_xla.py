@@ -1,5 +1,6 @@
 """The handler for XLA's foreign function interface: its layouts, its failures and its lifetime."""
 
+import mmap
 import re
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from support import require
 
-from certified_logei._autodiff import xla
+from certified_logei._autodiff import huge_pages, xla
 
 jax, jax_buffers = require("jax"), require("certified_logei._autodiff.jax_buffers")
 FLOAT32 = np.dtype(np.float32)
@@ -89,7 +90,7 @@ def test_failures_become_errors(call):
 def test_a_version_that_xla_lacks_is_refused():
     code = """
 import jax, certified_logei.jax as clj
-from certified_logei._autodiff import xla
+from certified_logei._autodiff import huge_pages, xla
 xla.MAJOR, compile_words = 99, xla.compile_words
 xla.compile_words = lambda function, key: compile_words(function, (key, 99))
 print("pure_callback" in str(jax.make_jaxpr(clj.log_h)(0.0)), f"{jax.jit(clj.log_h)(0.0):.3f}")"""
@@ -111,3 +112,22 @@ late(300), late(1200)"""
 def run(code):
     command = [sys.executable, "-c", code]
     return subprocess.check_output(command, text=True, timeout=300).strip()
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="Linux only")
+@pytest.mark.parametrize("allowed", [True, False])
+def test_huge_pages_are_asked_for_only_inside_a_result(allowed):
+    memory = np.frombuffer(mmap.mmap(-1, 2 * huge_pages.FROM_BYTES, mmap.MAP_PRIVATE), np.uint8)
+    result = memory[100 : -mmap.PAGESIZE - 100]
+    before = np._core.multiarray._set_madvise_hugepage(allowed)
+    try:
+        huge_pages.advise([result])
+    finally:
+        np._core.multiarray._set_madvise_hugepage(before)
+    regions = re.findall(
+        r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text(), re.M | re.S
+    )
+    advised = [(int(a, 16), int(b, 16)) for a, b, flags in regions if "hg" in flags.split()]
+    start = memory.ctypes.data
+    inside = start + mmap.PAGESIZE, start + memory.nbytes - 2 * mmap.PAGESIZE
+    assert [x for x in advised if start <= x[0] < start + memory.nbytes] == [inside] * allowed

@@ -9,6 +9,7 @@ import numpy as np
 from certified_logei import _batch_scores as batch
 from certified_logei import feasibility, lognormal, noisy
 from certified_logei._arguments import FLOAT32, FLOAT64, Array, adapts
+from certified_logei._autodiff import huge_pages
 from certified_logei._autodiff.operation import Operation, padded
 from certified_logei._autodiff.partials import evaluate
 from certified_logei._batch_arguments import ETA
@@ -122,6 +123,8 @@ def in_place(
     def callback(*arrays: Array) -> None:
         operands: Sequence[Any] = arrays[:count]
         results, smallest = arrays[count:], 1
+        if results[-1].nbytes >= huge_pages.FROM_BYTES:
+            huge_pages.advise(results)
         if arrays[0].ndim != first_rank:
             operands, smallest = aligned(operands, ranks), 2  # one element may have lost its axes
         args, fits = operands, results[0].size >= smallest
