@@ -78,8 +78,13 @@ def _copied_chunks(x: Any, count: int) -> list[Any]:
 
 @functools.cache
 def _compiled_copy(count: int) -> Any:
-    copy = (lambda x, y: x.copy()) if count < 2 else lambda x, y: (x.copy(), y.copy())
-    return numba.njit(copy if count else lambda x, y: None)
+    copies = (
+        lambda x, y: None,
+        lambda x, y: x.copy(),
+        lambda x, y: (x.copy(), y.copy()),
+        lambda x, y: (x.copy(), x.copy(), y.copy()),
+    )
+    return numba.njit(copies[count])
 
 
 def floor_of(case: Case, files: list[Any]) -> Call:
@@ -103,7 +108,7 @@ def floor_of(case: Case, files: list[Any]) -> Call:
         lazy = as_dask(arrays[0] if count else arrays[0].ravel()[:DASK_CHUNKS])
         return lambda: dask.compute(_copied_chunks(lazy, max(count, 1)), scheduler="synchronous")
     if case.interface == "njit":
-        return partial(_compiled_copy(min(count, 2)), arrays[0], arrays[-1])
+        return partial(_compiled_copy(count), arrays[0], arrays[-1])
     return partial(lambda *x: _copies(x[0], count), *arrays)
 
 

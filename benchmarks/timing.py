@@ -1,6 +1,7 @@
 """Side-by-side timing, and the inputs that the benchmarks share."""
 
 import time
+import timeit
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,9 +17,10 @@ def seconds_per_call(
     repeats, best = {}, dict.fromkeys(calls, float("inf"))
     for name, call in calls.items():
         call()  # compiles
-        start = time.perf_counter()
-        call()
-        repeats[name] = max(1, int(burst / (time.perf_counter() - start)))
+        once = timeit.timeit(call, number=1)
+        if once < 0.05:  # or one pause would leave a quick call with bursts too short to time
+            once = min(once, timeit.timeit(call, number=1))
+        repeats[name] = max(1, int(burst / once))
     for _ in range(rounds):
         for name, call in calls.items():
             start = time.perf_counter()
