@@ -106,7 +106,8 @@ def floor_of(case: Case, files: list[Any]) -> Call:
         return theirs.in_jax(_empty_callback(count, case.family in SHAPES), False, arrays)
     if case.interface == "Dask":
         lazy = as_dask(arrays[0] if count else arrays[0].ravel()[:DASK_CHUNKS])
-        return lambda: dask.compute(_copied_chunks(lazy, max(count, 1)), scheduler="synchronous")
+        results = max(count + (case.family in SHAPES), 1)
+        return lambda: dask.compute(_copied_chunks(lazy, results), scheduler="synchronous")
     if case.interface == "njit":
         return partial(_compiled_copy(count), arrays[0], arrays[-1])
     return partial(lambda *x: _copies(x[0], count), *arrays)
