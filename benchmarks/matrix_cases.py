@@ -68,13 +68,9 @@ class Case:
         python_only = self.family in ("top_k", "log_ei_bounds")
         if self.interface != "NumPy" and self.layout != "contiguous":  # only NumPy keeps strides
             return False
-        if (self.interface, self.inputs) == ("scalar", "std = 0"):  # the peers divide by 0
-            return False
-        has_interval = self.family in ("log_prob_between", "log_constrained_ei")
-        if has_interval and (self.interface, self.inputs) == (
-            "torch",
-            "std = 0",
-        ):  # BoTorch refuses
+        # With std = 0 the scalar peers raise, and so does BoTorch, an interval's one peer in torch.
+        only_botorch = (self.interface, self.family) == ("torch", "log_prob_between")
+        if self.inputs == "std = 0" and (self.interface == "scalar" or only_botorch):
             return False
         if self.layout == "broadcast" and self.size < 64:
             return False
